@@ -1,0 +1,138 @@
+// Binds the documents of a call, and the calls that score them.
+#include <pybind11/stl.h>
+
+#include <optional>
+
+#include "arrays.h"
+#include "batch.h"
+#include "encode.h"
+
+namespace adawidth::binding {
+namespace {
+
+// A column's saved rows, then those added since.
+using Runs = std::pair<py::array, py::array>;
+
+// A Corpus together with the Python objects that own its memory.
+class Documents {
+ public:
+  Documents(const py::array& docs, bool cosine) : matrix_(floats(docs, "docs")), owners_{docs} {
+    corpus_ = Corpus::of(matrix_, cosine);
+    check_size();
+  }
+
+  Documents(const py::object& rotation, size_t width, bool cosine, const Runs& rows,
+            const Runs& norms, const std::optional<std::tuple<Dense<float>, Runs, Runs>>& sketch,
+            const std::optional<py::array>& removed)
+      : owners_{rotation} {
+    corpus_.rotation = &rotation.cast<const Rotation&>();
+    if (width < 1 || width > corpus_.rotation->dim())
+      throw py::value_error("width is out of range");
+    corpus_.width = width;
+    corpus_.cosine = cosine;
+    corpus_.size = py::len(rows.first) + py::len(rows.second);
+    check_size();
+    corpus_.rows = column(rows, 2 * width, "rows");
+    corpus_.norms = column(norms, sizeof(float), "norms");
+    if (removed) {
+      const char* bits = hold(*removed, (corpus_.size + 7) / 8, "removed");
+      corpus_.removed = reinterpret_cast<const uint8_t*>(bits);
+    }
+    if (!sketch || !sketch_bands(width)) return;
+    const auto& [scales, head, rest] = *sketch;
+    bytes_of(scales, width * sizeof(float), "scales");
+    scales_.assign(scales.data(), scales.data() + width);
+    check_scales(scales_.data(), width);
+    scales_.resize(width + kBandBytes);
+    corpus_.scales = scales_.data();
+    corpus_.bands = sketch_bands(width);
+    corpus_.sketch_head = column(head, kBandBytes, "head");
+    corpus_.sketch_rest = column(rest, (corpus_.bands - 1) * kBandBytes, "rest");
+  }
+
+  Documents(const Documents&) = delete;
+  const Corpus& corpus() const { return corpus_; }
+
+ private:
+  void check_size() const {
+    if (corpus_.size > kMaxRows)
+      throw py::value_error("docs has " + std::to_string(corpus_.size) +
+                            " rows, above the limit of 2147483647; shard it");
+  }
+
+  const char* hold(const py::array& array, size_t size, const char* name) {
+    owners_.push_back(array);
+    return bytes_of(array, size, name);
+  }
+
+  Column column(const Runs& runs, size_t stride, const char* name) {
+    const size_t saved_rows = std::min(py::len(runs.first), corpus_.size);
+    const char* saved = hold(runs.first, saved_rows * stride, name);
+    const char* added = hold(runs.second, (corpus_.size - saved_rows) * stride, name);
+    if (saved_rows == 0) return {added, nullptr, SIZE_MAX, ptrdiff_t(stride)};
+    return {saved, saved_rows < corpus_.size ? added : nullptr, saved_rows, ptrdiff_t(stride)};
+  }
+
+  Matrix matrix_;
+  Corpus corpus_;
+  std::vector<float> scales_;
+  std::vector<py::object> owners_;
+};
+
+Batch make_batch(const py::array& queries, bool prepared, const py::array& candidates,
+                 bool skip_missing, size_t threads) {
+  return {floats(queries, "queries"), prepared, integers(candidates, "candidates"), skip_missing,
+          threads};
+}
+
+template <bool kExplain>
+py::tuple rank(const Documents& documents, const Plan& plan, const py::array& queries,
+               bool prepared, const py::array& candidates, size_t k, bool skip_missing,
+               size_t threads) {
+  const Batch batch = make_batch(queries, prepared, candidates, skip_missing, threads);
+  Dense<float> scores = per_row<float>(batch.queries, k);
+  Dense<int64_t> rows = per_row<int64_t>(batch.queries, k);
+  Ranking out{k, scores.mutable_data(), rows.mutable_data()};
+  py::tuple result;
+  if constexpr (kExplain) {
+    Dense<double> mean_widths(batch.queries.rows);
+    Dense<int64_t> bytes_read(batch.queries.rows);
+    out.mean_widths = mean_widths.mutable_data(), out.bytes_read = bytes_read.mutable_data();
+    result = py::make_tuple(mean_widths, bytes_read);
+  } else {
+    result = py::make_tuple(scores, rows);
+  }
+  {
+    py::gil_scoped_release unlocked;
+    rerank(documents.corpus(), plan, batch, out);
+  }
+  return result;
+}
+
+Dense<float> score_band(const Documents& documents, const py::array& queries, bool prepared,
+                        const py::array& candidates, size_t start, size_t stop, bool skip_missing,
+                        size_t threads) {
+  const Batch batch = make_batch(queries, prepared, candidates, skip_missing, threads);
+  Dense<float> sums = per_row<float>(batch.candidates, batch.candidates.columns);
+  float* out = sums.mutable_data();
+  {
+    py::gil_scoped_release unlocked;
+    score(documents.corpus(), batch, start, stop, out);
+  }
+  return sums;
+}
+
+}  // namespace
+
+void bind_ranking(py::module_& module) {
+  py::class_<Documents>(module, "Documents")
+      .def(py::init<const py::array&, bool>())
+      .def(py::init<const py::object&, size_t, bool, const Runs&, const Runs&,
+                    const std::optional<std::tuple<Dense<float>, Runs, Runs>>&,
+                    const std::optional<py::array>&>());
+  module.def("rerank", rank<false>);
+  module.def("explain", rank<true>);
+  module.def("score", score_band);
+}
+
+}  // namespace adawidth::binding

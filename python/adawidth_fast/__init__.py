@@ -1,0 +1,25 @@
+"""Rerank vector-search shortlists while reading a fraction of the bytes."""
+
+from .adapter import Adapter
+from .api import explain, rerank, score
+from .backend import Cost, Prepared, Result
+from .plans import Cascade, Exact, Plan, Prefix, Router
+from .store import Store
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Adapter",
+    "Cascade",
+    "Cost",
+    "Exact",
+    "Plan",
+    "Prefix",
+    "Prepared",
+    "Result",
+    "Router",
+    "Store",
+    "explain",
+    "rerank",
+    "score",
+]

@@ -1,0 +1,126 @@
+"""The rotation that packs an embedding's signal into its first coordinates."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from . import _core
+from .arrays import Floats, as_matrix, as_vectors, is_tensor, to_tensor
+from .checks import thread_count, whole_number
+from .closed_form import principal_directions, reflections_onto, sample_rows, unit_energy
+from .files import replace_file
+
+# Each reflection costs every query about 2 * dim multiply-adds. This many order the coordinates
+# of the sketch's first two bands, past which few candidates survive.
+DEFAULT_REFLECTIONS = 256
+
+
+class Adapter:
+    """An orthogonal rotation for queries and documents alike, which keeps their inner products.
+
+    It is a product of Householder reflections. Make one with `fit`, `train` or `identity`.
+    """
+
+    def __init__(self, vectors: Floats) -> None:
+        self.vectors: Floats = np.array(vectors, np.float32, order="C")  # (reflections, dim)
+        self.vectors.flags.writeable = False
+        self._native = _core.Rotation(self.vectors)
+
+    @classmethod
+    def identity(cls, dim: int) -> Adapter:
+        """Keep the coordinates as they are, as suits a Matryoshka model."""
+        return cls(np.empty((0, whole_number("dim", dim, 1, _core.MAX_WIDTH)), np.float32))
+
+    @classmethod
+    def fit(cls, docs: Any, queries: Any = None, *, reflections: int | None = None) -> Adapter:
+        """Put first the directions that hold most of the energy, in closed form, on a sample.
+
+        Args:
+            docs: a matrix of documents.
+            queries: typical queries, which then weigh as much as the documents.
+            reflections: how many coordinates to order; 256 by default.
+        """
+        docs = as_matrix(docs, "docs")
+        dim = whole_number("dimension", docs.shape[1], 1, _core.MAX_WIDTH)
+        count = min(DEFAULT_REFLECTIONS, dim) if reflections is None else reflections
+        count = whole_number("reflections", count, 1, dim, f"the documents' {dim} dimensions")
+        sample = unit_energy(sample_rows(docs, "docs"))
+        if queries is not None:
+            queries = as_matrix(queries, "queries")
+            if queries.shape[1] != dim:
+                raise ValueError(
+                    f"queries have {queries.shape[1]} dimensions but docs have {dim}; "
+                    "embed both with the same model"
+                )
+            sample = np.concatenate([sample, unit_energy(sample_rows(queries, "queries"))])
+        if not sample.any():
+            return cls.identity(dim)
+        return cls(reflections_onto(principal_directions(sample, count)))
+
+    @property
+    def dim(self) -> int:
+        return int(self.vectors.shape[1])
+
+    @property
+    def reflections(self) -> int:
+        return len(self.vectors)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for equal rotations, on every machine."""
+        content = f"{self.dim}:".encode() + self.vectors.astype("<f4").tobytes()
+        return hashlib.sha256(content).hexdigest()[:16]
+
+    @cached_property
+    def matrix(self) -> Floats:
+        """The rotation as a dense (dim, dim) matrix, applied as `x @ matrix`."""
+        matrix: Floats = self.transform(np.eye(self.dim, dtype=np.float16))
+        matrix.flags.writeable = False
+        return matrix
+
+    def transform(self, x: Any, width: int | None = None, *, threads: int | None = None) -> Any:
+        """Return `x @ self.matrix[:, :width]` as float32, the same bit for bit in any batch."""
+        return self._rotate(x, "x", self.checked_width(width), thread_count(threads))
+
+    def checked_width(self, width: int | None) -> int:
+        """`width` if the adapter has that many coordinates, or all of them for None."""
+        limit = f"the adapter's {self.dim} dimensions"
+        return self.dim if width is None else whole_number("width", width, 1, self.dim, limit)
+
+    def _rotate(self, x: Any, name: str, width: int, threads: int) -> Any:
+        rotated = self._native.rotate(as_vectors(x, name), width, name, threads)
+        return to_tensor(rotated) if is_tensor(x) else rotated
+
+    def to_bytes(self) -> bytes:
+        """The adapter in safetensors format."""
+        return safetensors.numpy.save({"reflections": self.vectors})
+
+    @classmethod
+    def from_bytes(cls, data: bytes, source: str = "data") -> Adapter:
+        try:
+            return cls(safetensors.numpy.load(data)["reflections"])
+        except (safetensors.SafetensorError, KeyError, ValueError) as error:
+            raise ValueError(
+                f"{source} is not an adapter, or is damaged ({error}); "
+                "pass a file written by Adapter.save"
+            ) from error
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        replace_file(Path(path), self.to_bytes())
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Adapter:
+        return cls.from_bytes(Path(path).read_bytes(), os.fspath(path))
+
+    def __reduce__(self) -> tuple[type[Adapter], tuple[Floats]]:
+        return type(self), (self.vectors,)
+
+    def __repr__(self) -> str:
+        return f"Adapter(dim={self.dim}, reflections={self.reflections}, {self.fingerprint})"

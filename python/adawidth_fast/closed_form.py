@@ -1,0 +1,65 @@
+"""The directions that carry most of the signal, and the reflections that put them first."""
+
+import numpy as np
+
+from .arrays import Array, Floats
+
+SAMPLE_VALUES = 2**25  # 128 MB as float32
+_DENSE_LIMIT = 1536  # past this, iterating on a subspace is faster than a full eigendecomposition
+
+
+def sample_rows(vectors: Array, name: str) -> Floats:
+    """A seeded sample of the rows, checked to be finite."""
+    count, dim = vectors.shape
+    size = max(SAMPLE_VALUES // dim, 4096)
+    rows = np.arange(count)
+    if count > size:
+        rows = np.sort(np.random.default_rng(0).choice(count, size, replace=False))
+    with np.errstate(over="ignore"):
+        sample = vectors[rows].astype(np.float32, copy=False)
+    if not np.isfinite(sample).all():
+        row, column = np.argwhere(~np.isfinite(sample))[0]
+        raise ValueError(
+            f"{name}[{rows[row]}, {column}] is {sample[row, column]} as float32; "
+            "drop the vector or make its values finite"
+        )
+    return sample
+
+
+def unit_energy(sample: Floats) -> Floats:
+    """`sample` scaled so that its squares sum to 1."""
+    if not sample.any():
+        return sample
+    scaled: Floats = sample / max(sample.max(), -sample.min())
+    scaled /= np.sqrt(np.einsum("ij,ij->i", scaled, scaled).sum())
+    return scaled
+
+
+def principal_directions(sample: Floats, count: int) -> Array:
+    """The top eigenvectors of the rows' second moment, as columns.
+
+    The rows are not centred, since that would change their inner products.
+    """
+    dim = sample.shape[1]
+    if dim <= _DENSE_LIMIT or 2 * count >= dim:
+        return np.linalg.eigh((sample.T @ sample).astype(np.float64))[1][:, ::-1][:, :count]
+    basis = np.random.default_rng(0).standard_normal((dim, 2 * count), dtype=np.float32)
+    for _ in range(3):
+        basis = np.linalg.qr(sample.T @ (sample @ basis))[0]
+    directions: Array = basis @ principal_directions(sample @ basis, count)
+    return directions
+
+
+def reflections_onto(directions: Array) -> Floats:
+    """Householder vectors, as rows, whose product's first columns are `directions` up to sign."""
+    packed, scales = np.linalg.qr(np.asarray(directions, np.float64), mode="raw")
+    vectors = np.triu(packed, 1) + np.eye(*packed.shape)
+    return _to_bfloat16(vectors * (scales != 0)[:, None])
+
+
+def _to_bfloat16(values: Array) -> Floats:
+    # Half the bytes keep the rotation in the L2 cache. Any vector gives an exact reflection, so
+    # rounding tilts each direction by about 0.002 and leaves the product orthogonal.
+    flushed = np.where(abs(values) < 1e-12, 0, values)
+    bits = np.ascontiguousarray(flushed, np.float32).view(np.uint32)
+    return ((bits + np.uint32(0x8000)) & np.uint32(0xFFFF0000)).view(np.float32)

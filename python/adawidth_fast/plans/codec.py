@@ -1,0 +1,41 @@
+"""Plans as safetensors bytes: their arrays, and their other fields as JSON in one more."""
+
+import json
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from ..backend import Space
+from .base import Exact, Plan, Prefix
+from .cascade import Cascade
+from .router import Router
+
+_KINDS: dict[str, type[Plan]] = {kind.__name__: kind for kind in (Exact, Prefix, Cascade, Router)}
+
+
+def encode_plan(plan: Plan) -> bytes:
+    values = {field.name: getattr(plan, field.name) for field in fields(plan)}
+    arrays = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
+    settings = {name: value for name, value in values.items() if name not in arrays}
+    header = json.dumps({"kind": type(plan).__name__, **settings}).encode()
+    tensors = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+    return safetensors.numpy.save({"settings": np.frombuffer(header, np.uint8), **tensors})
+
+
+def decode_plan(data: bytes) -> Plan:
+    """Raises ValueError unless `data` holds a well-formed plan."""
+    try:
+        values: dict[str, Any] = safetensors.numpy.load(data)
+        settings = json.loads(values.pop("settings").tobytes())
+        kind = _KINDS[settings.pop("kind")]
+        for name, value in settings.items():
+            values[name] = tuple(value) if isinstance(value, list) else value
+        if "space" in values:
+            values["space"] = Space(*values["space"])
+        plan = kind(**values)
+        plan._native  # noqa: B018 (building it checks the fields)
+    except (safetensors.SafetensorError, AttributeError, KeyError, TypeError) as error:
+        raise ValueError(f"not a plan that this version can read: {error!r}") from error
+    return plan

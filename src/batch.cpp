@@ -1,0 +1,113 @@
+#include "batch.h"
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "parallel.h"
+#include "ranker.h"
+
+namespace adawidth {
+namespace {
+
+// Kept for each thread, so that a small call allocates nothing.
+struct Scratch {
+  Ranker ranker;
+  Shortlist shortlist;
+};
+
+// Gives back what a very long shortlist made the scratch space grow to.
+template <class Use>
+void with_scratch(size_t depth, Use use) {
+  constexpr size_t kLongestKept = 1 << 16;
+  if (depth > kLongestKept) {
+    Scratch scratch;
+    return use(scratch);
+  }
+  thread_local Scratch scratch;
+  use(scratch);
+}
+
+void check_shapes(const Corpus& corpus, const Batch& batch) {
+  const size_t dim = batch.prepared ? corpus.width : corpus.query_dim();
+  if (batch.queries.columns != dim)
+    throw std::invalid_argument("queries have " + std::to_string(batch.queries.columns) +
+                                " dimensions but the documents have " + std::to_string(dim) +
+                                "; embed both with the same model");
+  if (batch.candidates.rows != batch.queries.rows)
+    throw std::invalid_argument(
+        "candidates has " + std::to_string(batch.candidates.rows) + " shortlists but queries has " +
+        std::to_string(batch.queries.rows) + " rows; pass one shortlist for each query");
+  if (batch.candidates.columns > kMaxRows)
+    throw std::invalid_argument("a shortlist holds at most 2147483647 candidates; split it");
+}
+
+// A low estimate of one query's time.
+double nanoseconds(const Corpus& corpus, const Batch& batch) {
+  const double each = corpus.plain ? corpus.width / 16.0 : 15;
+  return 300 + 2.0 * batch.queries.columns + batch.candidates.columns * (5 + each);
+}
+
+void write(const TopK& best, size_t i, const Ranking& out) {
+  for (size_t rank = 0; rank < out.k; ++rank) {
+    const bool found = rank < best.size();
+    out.scores[i * out.k + rank] = found ? best.score(rank) : kNoScore;
+    out.rows[i * out.k + rank] = found ? int64_t{best.row(rank)} : -1;
+  }
+}
+
+}  // namespace
+
+void rerank(const Corpus& corpus, const Plan& plan, const Batch& batch, const Ranking& out) {
+  check_shapes(corpus, batch);
+  plan.check(corpus.width);
+  if (out.k == 0) throw std::invalid_argument("k must be at least 1");
+  if (corpus.plain && plan.gate == Plan::Gate::kCascade)
+    throw std::invalid_argument("a cascade needs a store; build one with Store.build(docs)");
+  const size_t depth = batch.candidates.columns;
+  const auto rank_queries = [&](size_t begin, size_t end) {
+    with_scratch(depth, [&](Scratch& scratch) {
+      for (size_t i = begin; i < end; ++i) {
+        Trace reads;
+        Trace* trace = out.bytes_read ? &reads : nullptr;
+        scratch.ranker.start(corpus, plan, out.k, batch.queries, i, batch.prepared, trace);
+        scratch.shortlist.start(corpus, depth, trace);
+        scratch.shortlist.take(batch.candidates, i, batch.skip_missing);
+        scratch.ranker.rank(scratch.shortlist);
+        write(scratch.ranker.best(), i, out);
+        if (trace) out.mean_widths[i] = reads.mean_width(), out.bytes_read[i] = reads.bytes_read();
+      }
+    });
+  };
+  parallel_for(batch.queries.rows, batch.threads, nanoseconds(corpus, batch),
+               std::ref(rank_queries));
+}
+
+void score(const Corpus& corpus, const Batch& batch, size_t start, size_t stop, float* sums) {
+  check_shapes(corpus, batch);
+  if (start > stop || stop > corpus.width)
+    throw std::invalid_argument("start and stop must satisfy 0 <= start <= stop <= width");
+  const size_t depth = batch.candidates.columns;
+  const auto score_queries = [&](size_t begin, size_t end) {
+    with_scratch(depth, [&](Scratch& scratch) {
+      Shortlist& shortlist = scratch.shortlist;
+      Query query;
+      for (size_t i = begin; i < end; ++i) {
+        query.load(corpus, batch.queries, i, batch.prepared);
+        query.rotate(stop);
+        shortlist.start(corpus, depth, nullptr);
+        uint32_t* columns = shortlist.positions();
+        shortlist.take(batch.candidates, i, batch.skip_missing, columns);
+        shortlist.zero_sums();
+        shortlist.add_row_band(query, start, stop, false);
+        const float* found = shortlist.scores(query, stop, false);
+        float* out = sums + i * depth;
+        if (shortlist.size() < depth) std::fill_n(out, depth, kNoScore);
+        for (size_t j = 0; j < shortlist.size(); ++j) out[columns[j]] = found[j];
+      }
+    });
+  };
+  parallel_for(batch.queries.rows, batch.threads, nanoseconds(corpus, batch),
+               std::ref(score_queries));
+}
+
+}  // namespace adawidth

@@ -1,0 +1,30 @@
+// The entry points: a batch of queries, spread over threads.
+#pragma once
+
+#include "corpus.h"
+#include "plan.h"
+
+namespace adawidth {
+
+struct Batch {
+  Matrix queries;
+  bool prepared = false;  // already rotated and cut to the corpus's width
+  Matrix candidates;      // int64, one row for each query
+  bool skip_missing = false;
+  size_t threads = 0;
+};
+
+struct Ranking {
+  size_t k;
+  float* scores;  // queries x k
+  int64_t* rows;
+  double* mean_widths = nullptr;  // one for each query; both or neither
+  int64_t* bytes_read = nullptr;
+};
+
+void rerank(const Corpus& corpus, const Plan& plan, const Batch& batch, const Ranking& out);
+
+// sums: the shape of the candidates, with -inf for padding.
+void score(const Corpus& corpus, const Batch& batch, size_t start, size_t stop, float* sums);
+
+}  // namespace adawidth

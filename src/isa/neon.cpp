@@ -1,0 +1,44 @@
+// 64-bit Arm.
+#include <arm_neon.h>
+
+#define ADAWIDTH_LANES 4
+#include "vectors.h"
+
+namespace adawidth {
+namespace {
+
+inline Floats multiply_add(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }
+inline Floats larger(Floats a, Floats b) { return vmaxq_f32(a, b); }
+inline Floats load_halves(const char* from) { return vcvt_f32_f16(load<float16x4_t>(from)); }
+inline Shorts to_halves(Floats values) { return bit_cast<Shorts>(vcvt_f16_f32(values)); }
+
+inline Floats4 sum_each(Floats a, Floats b, Floats c, Floats d) {
+  return vpaddq_f32(vpaddq_f32(a, b), vpaddq_f32(c, d));
+}
+
+inline Ints4 sum_each(Ints a, Ints b, Ints c, Ints d) {
+  return vpaddq_s32(vpaddq_s32(a, b), vpaddq_s32(c, d));
+}
+
+inline Ints band_products(const int16_t* query, const char* band) {
+  int32x4_t low = vdupq_n_s32(0), high = low;
+  for (size_t j = 0; j < kBandBytes; j += 8) {
+    const int16x8_t codes = vmovl_s8(load<int8x8_t>(band + j)), weights = vld1q_s16(query + j);
+    low = vmlal_s16(low, vget_low_s16(codes), vget_low_s16(weights));
+    high = vmlal_high_s16(high, codes, weights);
+  }
+  return vaddq_s32(low, high);
+}
+
+inline size_t append_positions(Ints mask, uint32_t first, uint32_t* positions) {
+  return append_lane_by_lane(mask, first, positions);
+}
+
+}  // namespace
+}  // namespace adawidth
+
+#include "loops.h"
+
+namespace adawidth {
+extern const Kernels kNeon = make_kernels("neon");
+}

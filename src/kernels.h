@@ -1,0 +1,79 @@
+// The arithmetic, as a table of functions that each instruction set fills in.
+#pragma once
+
+#include "bits.h"
+
+namespace adawidth {
+
+// Kernels work in whole vectors and look ahead, so every per-candidate array has this many spare
+// entries. Spare row pointers must be readable rows.
+constexpr size_t kSpare = 64;
+
+// A band of the sketch is two cache lines: 124 int8 codes, then the band's step and the norm of
+// all later coordinates, both bfloat16 and rounded up. Coordinate j is within half a step of
+// code[j] * step * scale[j].
+constexpr size_t kBandCodes = 124;
+constexpr size_t kBandBytes = 128;
+
+// One band of a query times the sketch's scales, as int16.
+struct QueryBand {
+  alignas(kLine) int16_t codes[kBandBytes];
+  float unit;   // the value of a code of 1
+  float error;  // bounds the error of the band's sum, in steps of the row
+};
+
+// Reflections are applied eight at a time. A block holds, for each run of 32 coordinates and each
+// of its reflections, 16 words: coordinate i as bfloat16 in the low half, i + 16 in the high half.
+constexpr size_t kBlock = 8;
+constexpr size_t kRun = 32;
+struct ReflectionBlock {
+  const uint32_t* words;
+  size_t start;                  // the vectors are zero before this coordinate
+  float mixing[kBlock][kBlock];  // [i][j]: how much of vector j to add per unit of x . vector i
+};
+
+// Rows to pull into the cache while the core is busy with something else.
+struct Lookahead {
+  const char* const* rows = nullptr;
+  size_t count = 0;
+  size_t bytes = 0;
+};
+
+// What is known of each candidate's score so far.
+struct Partials {
+  float* sums;
+  float* errors;
+  float* tails;
+};
+
+// Adds query[start:stop] . row[start:stop] to sums, and the row's squares to `squares` if given.
+using DotKernel = void (*)(const float* query, const char* const* rows, size_t count, size_t start,
+                           size_t stop, float* sums, float* squares);
+
+struct Kernels {
+  const char* name;
+  DotKernel dot_f16;
+  DotKernel dot_f32;
+  void (*dot_sketch)(const QueryBand& query, const char* const* bands, size_t count, Partials out);
+  // `query` and `scales` are readable for kBandBytes values.
+  void (*quantise_band)(const float* query, const float* scales, float rounding, QueryBand& out);
+  // `x` holds `length` values, a multiple of kRun.
+  void (*reflect)(const ReflectionBlock* blocks, size_t count, float* x, size_t length,
+                  Lookahead lookahead);
+  // Writes the positions where sum + error_weight * error + tail_weight * tail >= floor.
+  size_t (*reaching)(Partials partials, size_t count, float error_weight, float tail_weight,
+                     float floor, uint32_t* positions);
+  size_t (*at_least)(const float* values, size_t count, float floor, uint32_t* positions);
+  // A value that at least k of `values` reach, and not many more. Needs k <= 32 and count >= 64.
+  float (*floor_of_best)(const float* values, size_t count, size_t k);
+  // out = sums * scale / sqrt(squares), or 0 where squares is 0.
+  void (*cosines)(const float* sums, const float* squares, size_t count, float scale, float* out);
+  double (*sum_squares)(const float* values, size_t count);
+  void (*widen)(const char* halves, size_t count, float* out);
+  void (*narrow)(const float* values, size_t count, char* halves);
+};
+
+// The table in use: the best for this CPU, unless use_isa or ADAWIDTH_ISA chose another.
+const Kernels& kernels();
+
+}  // namespace adawidth

@@ -1,0 +1,28 @@
+// Who goes on after each band.
+#pragma once
+
+#include "router.h"
+
+namespace adawidth {
+
+struct Plan {
+  enum class Gate {
+    kExact,    // candidates whose upper bound reaches the k-th best finished score
+    kCascade,  // candidates within factors[stage] of their bound of the k-th best partial sum
+    kRouter,   // whole queries; with one width and no trees this is a fixed prefix
+  };
+
+  Gate gate = Gate::kExact;
+  std::vector<size_t> widths;  // ascending; kExact chooses its own
+  std::vector<float> factors;
+  Forest forest;
+  float price = 0;  // the gain that one more coordinate must bring
+
+  // Throws std::invalid_argument unless the plan can run on rows of this width.
+  void check(size_t row_width) const;
+
+  // The width with the most predicted gain net of its price; the narrower one on a tie.
+  size_t route(const float* features) const;
+};
+
+}  // namespace adawidth

@@ -1,0 +1,47 @@
+// Ranks one query. Every plan is the same loop: add a band, then gate.
+#pragma once
+
+#include "plan.h"
+#include "shortlist.h"
+#include "topk.h"
+
+namespace adawidth {
+
+class Ranker {
+ public:
+  // Starts on row i of `queries`.
+  void start(const Corpus& corpus, const Plan& plan, size_t k, const Matrix& queries, size_t i,
+             bool prepared, Trace* trace);
+
+  // Folds a shortlist into best(). It may be called again with more rows, but not under a router.
+  void rank(Shortlist& shortlist);
+
+  const TopK& best() const { return best_; }
+
+ private:
+  // The coordinate where the next band ends, or 0 when it is time to finish.
+  size_t next_stop(const Shortlist& shortlist) const;
+  void add_band(Shortlist& shortlist, size_t stop);
+  void gate_exact(Shortlist& shortlist);
+  void gate_cascade(Shortlist& shortlist);
+  void gate_router(Shortlist& shortlist);
+  void finish_leaders(Shortlist& shortlist);
+  void finish(Shortlist& shortlist);
+
+  const Corpus* corpus_ = nullptr;
+  const Plan* plan_ = nullptr;
+  Trace* trace_ = nullptr;
+  size_t k_ = 0;
+  Query query_;
+  bool query_ready_ = false, use_sketch_ = false;
+
+  size_t stage_ = 0, width_ = 0, routed_width_ = 0;
+  // A score is at most sum + error_weight_ * error + tail_weight_ * tail.
+  float error_weight_ = 0, tail_weight_ = 0;
+
+  TopK best_, leaders_;
+  std::vector<TopK> best_partials_;  // a cascade's, by stage
+  Shortlist finishing_;
+};
+
+}  // namespace adawidth
