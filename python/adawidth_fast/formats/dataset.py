@@ -1,0 +1,106 @@
+"""An embedded retrieval task: documents, and judged queries for training and testing."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from ..arrays import Array
+from .text import PathLike
+from .trec import Qrels
+from .vectors import checked_ids, checked_vectors, read_arrays
+
+_SPLITS = ("train", "test")
+_NAMES = (
+    "docs",
+    "doc_ids",
+    *(f"{split}_{part}" for split in _SPLITS for part in ("queries", "ids", "qrels")),
+)
+
+
+class Split(NamedTuple):
+    queries: Array
+    ids: list[Any] | None
+    qrels: dict[int, dict[int, int]] | None  # {query row: {document row: grade}}
+
+
+class Dataset(NamedTuple):
+    """A split that the source lacks is None."""
+
+    docs: Array
+    doc_ids: list[Any] | None
+    train: Split | None
+    test: Split | None
+
+
+def read_npz(path: PathLike) -> Dataset:
+    """Read `docs` and, where present, `doc_ids` and `{train,test}_{queries,ids,qrels}`.
+
+    Qrels are rows of (query row, document row, grade).
+    """
+    arrays = read_arrays(path, _NAMES)
+    if not isinstance(arrays, dict) or "docs" not in arrays:
+        raise ValueError(
+            f"{path} is not a data set; write one with "
+            "numpy.savez(path, docs=..., train_queries=..., test_queries=...)"
+        )
+
+    def ids(name: str, count: int) -> list[Any] | None:
+        return checked_ids(arrays[name], count, f"{name} in {path}") if name in arrays else None
+
+    def split(name: str) -> Split | None:
+        if f"{name}_queries" not in arrays:
+            return None
+        queries = checked_vectors(arrays[f"{name}_queries"], f"{name}_queries in {path}")
+        table, source = arrays.get(f"{name}_qrels"), f"{name}_qrels in {path}"
+        qrels = None if table is None else _nested(table, len(queries), len(docs), source)
+        return Split(queries, ids(f"{name}_ids", len(queries)), qrels)
+
+    docs = checked_vectors(arrays["docs"], f"docs in {path}")
+    return Dataset(docs, ids("doc_ids", len(docs)), *map(split, _SPLITS))
+
+
+def _nested(table: Array, queries: int, docs: int, source: str) -> dict[int, dict[int, int]]:
+    form = "save integer rows of (query row, document row, grade)"
+    if table.dtype.kind not in "iu" or table.shape[1:] != (3,):
+        raise ValueError(f"{source} is {table.dtype} of shape {table.shape}; {form}")
+    qrels: dict[int, dict[int, int]] = {}
+    for query, doc, grade in table.tolist():
+        if not (0 <= query < queries and 0 <= doc < docs):
+            raise ValueError(
+                f"{source} has the row {[query, doc, grade]}, but there are {queries} queries "
+                f"and {docs} documents; {form}"
+            )
+        qrels.setdefault(query, {})[doc] = grade
+    return qrels
+
+
+def qrels_by_row(
+    qrels: Qrels, query_ids: Sequence[Any], doc_ids: Sequence[Any], source: str = "qrels"
+) -> dict[int, dict[int, int]]:
+    """Translate names to rows. Judgements of unknown names are left out, with a warning."""
+    query_rows = {str(name): row for row, name in enumerate(query_ids)}
+    named = {doc for grades in qrels.values() for doc in grades}
+    doc_rows = {name: row for row, name in enumerate(map(str, doc_ids)) if name in named}
+    found: dict[int, dict[int, int]] = {}
+    unknown: dict[str, list[str]] = {"queries": [], "documents": []}
+    for query, grades in qrels.items():
+        for doc, grade in grades.items():
+            if query not in query_rows:
+                unknown["queries"].append(query)
+            elif doc not in doc_rows:
+                unknown["documents"].append(doc)
+            else:
+                found.setdefault(query_rows[query], {})[doc_rows[doc]] = grade
+    faults = " and ".join(
+        f"{len(names)} judgements of unknown {kind} (such as {names[0]!r})"
+        for kind, names in unknown.items()
+        if names
+    )
+    if not found:
+        raise ValueError(
+            f"{source} has only {faults or 'a header'}; "
+            "pass the id lists of the queries and documents that it names"
+        )
+    if faults:
+        warnings.warn(f"{source} has {faults}, which are left out", stacklevel=2)
+    return found

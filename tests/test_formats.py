@@ -1,0 +1,157 @@
+import numpy as np
+import pytest
+import pytrec_eval
+
+from adawidth_fast import formats
+from adawidth_fast.formats.beir import read_texts
+
+QRELS = {"q1": {"d1": 2, "d,2": 0}, "q2": {"d1": 1}}
+
+
+@pytest.fixture
+def written(tmp_path):
+    def write(content, name="file.txt"):
+        path = tmp_path / name
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    return write
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "q1 0 d1 2\nq1 0 d,2 0\nq2 0 d1 1\n",
+        "# judged in May\n\nq1\t0  d1 2 \nq1 0\td,2 0\nq2 0 d1 1\nq2 0 d1 1",
+        "query-id\tcorpus-id\tscore\nq1\td1\t2\nq1\td,2\t0\nq2\td1\t1\n",
+        "\ufeffquery-id\tcorpus-id\tscore\r\nq1\td1\t2.0\r\nq1\td,2\t0\r\n\t\t\r\nq2\td1\t1\r\n",
+        "q1\td1\t2\nq1\td,2\t0\nq2\td1\t1\n",
+        "\tScore\tQuery ID\tdoc_id\n0\t2\tq1\td1\n1\t0\tq1\td,2\n2\t1\tq2\td1\n",
+        'qid,docno,label\nq1,d1,2\nq1,"d,2",0\nqid,docno,label\nq2,d1,1\n',
+        'qid, docno, label\nq1, d1, 2\nq1, "d,2", 0\nq2, d1, 1\n',
+        "qid;docno;label;\nq1;d1;2;\nq1;d,2;0;\nq2;d1;1;\n",
+    ],
+)
+def test_qrels_are_read_as_people_save_them(written, text):
+    assert formats.read_qrels(written(text)) == QRELS
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "is empty"),
+        ("q1 d1\n", "line 1: found 2 fields, not 4 or 3"),
+        ("q1 0 d1 1\nq1 d2 1\n", "line 2: found 3 fields, not 4"),
+        ("q1 0 d1 yes\n", "line 1: expected two ids and a number.*'yes'"),
+        ("q1 0 d1 0.5\n", "the grade is 0.5"),
+        ("q1 0 d1 inf\n", "the grade is inf"),
+        ("q1 0 d1 1\nq1 0 d1 2\n", "line 2: document 'd1' has grade 2 .* but 1"),
+        ("q1 0 d1 1\n".encode("utf-16"), "not UTF-8"),
+    ],
+)
+def test_bad_qrels_name_the_line(written, content, message):
+    with pytest.raises(ValueError, match=message):
+        formats.read_qrels(written(content))
+
+
+def test_a_written_run_keeps_every_digit_and_trec_eval_reads_it(tmp_path):
+    close = np.float32(0.1), np.nextafter(np.float32(0.1), np.float32(1))
+    run = {"q1": {"a": float(close[0]), "b": float(close[1])}, "q2": {"é": -3.0}}
+    path = tmp_path / "run.txt"
+    formats.write_run(path, run, tag="mine")
+    lines = path.read_text(encoding="utf-8").splitlines()
+    assert [line.split()[2:4] for line in lines] == [["b", "1"], ["a", "2"], ["é", "1"]]
+    assert formats.read_run(path) == pytrec_eval.parse_run(lines) == run
+
+
+def test_a_name_with_a_space_is_refused_and_the_old_run_stays(written):
+    path = written("q Q0 d 1 1.0 old\n")
+    with pytest.raises(ValueError, match=r"'two words'.*single words"):
+        formats.write_run(path, {"q": {"two words": 1.0}})
+    assert formats.read_run(path) == {"q": {"d": 1.0}}
+
+
+def test_a_repeated_hit_keeps_its_best_score(written):
+    assert formats.read_run(written("q Q0 d 1 2.5 t\nq Q0 d 2 1 t\n")) == {"q": {"d": 2.5}}
+
+
+@pytest.mark.parametrize("text", ["007\na b\n", "\ufeffdoc_id\r\n007 \r\n\r\na b", '"007"\n"a b"'])
+def test_ids_in_text_stay_strings(written, text):
+    assert formats.read_ids(written(text), 2) == ["007", "a b"]
+
+
+def test_ids_in_npy_keep_their_type(tmp_path):
+    for saved, read in [([7, 3], [7, 3]), ([["a"], ["b"]], ["a", "b"]), ([b"a", b"b"], ["a", "b"])]:
+        np.save(tmp_path / "ids.npy", saved)
+        assert formats.read_ids(tmp_path / "ids.npy", 2) == read
+
+
+def test_ids_must_match_the_rows(written):
+    with pytest.raises(ValueError, match="has 3 ids but there are 2 vectors"):
+        formats.read_ids(written("a\nb\nc\n"), 2)
+    with pytest.raises(ValueError, match="the id 'a' 2 times"):
+        formats.read_ids(written("a\na\n"), 2)
+
+
+def test_vectors_are_mapped_in_any_layout(tmp_path):
+    matrix = np.arange(6, dtype=np.float32).reshape(2, 3)
+    for saved in (matrix, np.asfortranarray(matrix), matrix.astype(">f8"), matrix[:, None]):
+        np.save(tmp_path / "x.npy", saved)
+        read = formats.read_vectors(tmp_path / "x.npy")
+        assert isinstance(read, np.memmap)
+        np.testing.assert_array_equal(read, matrix)
+    np.savez_compressed(tmp_path / "x.npz", matrix)
+    np.testing.assert_array_equal(formats.read_vectors(tmp_path / "x.npz"), matrix)
+
+
+@pytest.mark.parametrize(
+    ("array", "message"),
+    [
+        (np.array([{}], object), "pickled objects"),
+        (np.array([["a"]]), "holds <U1 values"),
+        (np.ones((2, 8), np.uint8), "holds uint8 values"),
+        (np.ones((2, 2, 2)), r"shape \(2, 2, 2\)"),
+        (np.ones((0, 4)), r"shape \(0, 4\)"),
+    ],
+)
+def test_arrays_that_are_not_vectors_are_refused(tmp_path, array, message):
+    np.save(tmp_path / "x.npy", array)
+    with pytest.raises(ValueError, match=message):
+        formats.read_vectors(tmp_path / "x.npy")
+
+
+@pytest.mark.parametrize("save", [np.save, np.savez, np.savez_compressed])
+def test_a_file_cut_anywhere_is_refused(tmp_path, save):
+    path = tmp_path / "x"
+    with path.open("wb") as file:
+        save(file, np.ones((3, 4), np.float32))
+    whole = path.read_bytes()
+    for size in range(0, len(whole), 7):
+        path.write_bytes(whole[:size])
+        with pytest.raises(ValueError, match=r"cut short|not a NumPy file"):
+            formats.read_vectors(path)
+
+
+def test_a_data_set_is_read_and_its_qrels_are_checked(tmp_path):
+    path, docs = tmp_path / "set.npz", np.eye(3, dtype=np.float16)
+    np.savez(path, docs=docs, doc_ids=list("abc"), test_queries=docs[:2], test_qrels=[[1, 2, 1]])
+    data = formats.read_npz(path)
+    assert (data.doc_ids, data.train, data.test.qrels) == (list("abc"), None, {1: {2: 1}})
+    np.savez(path, docs=docs, test_queries=docs[:2], test_qrels=[[1, 3, 1]])
+    with pytest.raises(ValueError, match=r"row \[1, 3, 1\], but there are 2 queries and 3 doc"):
+        formats.read_npz(path)
+
+
+def test_judgements_of_unknown_names_are_counted():
+    with pytest.warns(UserWarning, match=r"1 judgements of unknown queries .*'q2'.* 1 .* doc"):
+        assert formats.qrels_by_row(QRELS, ["q0", "q1"], ["d1"]) == {1: {0: 2}}
+    with pytest.raises(ValueError, match="has only 3 judgements of unknown documents"):
+        formats.qrels_by_row(QRELS, ["q1", "q2"], range(5))
+
+
+def test_beir_texts_join_title_and_text(written):
+    lines = '{"_id": "a", "title": "T", "text": "x\u2028y"}\n\n{"id": 7, "title": null, "text": ""}'
+    assert read_texts(written(lines)) == {"a": "T x\u2028y", "7": ""}
+    for bad, message in [("{", "line 1 is not JSON"), ('{"text": "x"}', "lacks an `_id`")]:
+        with pytest.raises(ValueError, match=message):
+            read_texts(written(bad))
