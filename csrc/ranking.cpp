@@ -85,28 +85,43 @@ Batch make_batch(const py::array& queries, bool prepared, const py::array& candi
           threads};
 }
 
-template <bool kExplain>
-py::tuple rank(const Documents& documents, const Plan& plan, const py::array& queries,
-               bool prepared, const py::array& candidates, size_t k, bool skip_missing,
-               size_t threads) {
-  const Batch batch = make_batch(queries, prepared, candidates, skip_missing, threads);
+// Runs rerank or search into new arrays.
+template <class Run>
+py::tuple ranked(Run run, const Documents& documents, const Plan& plan, const Batch& batch,
+                 size_t k, double* mean_widths = nullptr, int64_t* bytes_read = nullptr) {
   Dense<float> scores = per_row<float>(batch.queries, k);
   Dense<int64_t> rows = per_row<int64_t>(batch.queries, k);
-  Ranking out{k, scores.mutable_data(), rows.mutable_data()};
-  py::tuple result;
-  if constexpr (kExplain) {
-    Dense<double> mean_widths(batch.queries.rows);
-    Dense<int64_t> bytes_read(batch.queries.rows);
-    out.mean_widths = mean_widths.mutable_data(), out.bytes_read = bytes_read.mutable_data();
-    result = py::make_tuple(mean_widths, bytes_read);
-  } else {
-    result = py::make_tuple(scores, rows);
-  }
+  const Ranking out{k, scores.mutable_data(), rows.mutable_data(), mean_widths, bytes_read};
   {
     py::gil_scoped_release unlocked;
-    rerank(documents.corpus(), plan, batch, out);
+    run(documents.corpus(), plan, batch, out);
   }
-  return result;
+  return py::make_tuple(scores, rows);
+}
+
+py::tuple rerank_batch(const Documents& documents, const Plan& plan, const py::array& queries,
+                       bool prepared, const py::array& candidates, size_t k, bool skip_missing,
+                       size_t threads) {
+  const Batch batch = make_batch(queries, prepared, candidates, skip_missing, threads);
+  return ranked(rerank, documents, plan, batch, k);
+}
+
+py::tuple explain_batch(const Documents& documents, const Plan& plan, const py::array& queries,
+                        bool prepared, const py::array& candidates, size_t k, bool skip_missing,
+                        size_t threads) {
+  const Batch batch = make_batch(queries, prepared, candidates, skip_missing, threads);
+  Dense<double> mean_widths(batch.queries.rows);
+  Dense<int64_t> bytes_read(batch.queries.rows);
+  ranked(rerank, documents, plan, batch, k, mean_widths.mutable_data(), bytes_read.mutable_data());
+  return py::make_tuple(mean_widths, bytes_read);
+}
+
+py::tuple search_batch(const Documents& documents, const Plan& plan, const py::array& queries,
+                       bool prepared, const std::optional<py::array>& allowed, size_t k,
+                       size_t threads) {
+  const Matrix rows = allowed ? integers(*allowed, "allow") : Matrix{};
+  return ranked(search, documents, plan,
+                {floats(queries, "queries"), prepared, rows, true, threads}, k);
 }
 
 Dense<float> score_band(const Documents& documents, const py::array& queries, bool prepared,
@@ -129,9 +144,11 @@ void bind_ranking(py::module_& module) {
       .def(py::init<const py::array&, bool>())
       .def(py::init<const py::object&, size_t, bool, const Runs&, const Runs&,
                     const std::optional<std::tuple<Dense<float>, Runs, Runs>>&,
-                    const std::optional<py::array>&>());
-  module.def("rerank", rank<false>);
-  module.def("explain", rank<true>);
+                    const std::optional<py::array>&>())
+      .def("__len__", [](const Documents& documents) { return documents.corpus().size; });
+  module.def("rerank", rerank_batch);
+  module.def("search", search_batch);
+  module.def("explain", explain_batch);
   module.def("score", score_band);
 }
 

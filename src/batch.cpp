@@ -27,18 +27,29 @@ void with_scratch(size_t depth, Use use) {
   use(scratch);
 }
 
-void check_shapes(const Corpus& corpus, const Batch& batch) {
+void check_queries(const Corpus& corpus, const Batch& batch) {
   const size_t dim = batch.prepared ? corpus.width : corpus.query_dim();
   if (batch.queries.columns != dim)
     throw std::invalid_argument("queries have " + std::to_string(batch.queries.columns) +
                                 " dimensions but the documents have " + std::to_string(dim) +
                                 "; embed both with the same model");
+}
+
+void check_shapes(const Corpus& corpus, const Batch& batch) {
+  check_queries(corpus, batch);
   if (batch.candidates.rows != batch.queries.rows)
     throw std::invalid_argument(
         "candidates has " + std::to_string(batch.candidates.rows) + " shortlists but queries has " +
         std::to_string(batch.queries.rows) + " rows; pass one shortlist for each query");
   if (batch.candidates.columns > kMaxRows)
     throw std::invalid_argument("a shortlist holds at most 2147483647 candidates; split it");
+}
+
+void check_plan(const Corpus& corpus, const Plan& plan, const Ranking& out) {
+  plan.check(corpus.width);
+  if (out.k == 0) throw std::invalid_argument("k must be at least 1");
+  if (corpus.plain && plan.gate == Plan::Gate::kCascade)
+    throw std::invalid_argument("a cascade needs a store; build one with Store.build(docs)");
 }
 
 // A low estimate of one query's time.
@@ -59,10 +70,7 @@ void write(const TopK& best, size_t i, const Ranking& out) {
 
 void rerank(const Corpus& corpus, const Plan& plan, const Batch& batch, const Ranking& out) {
   check_shapes(corpus, batch);
-  plan.check(corpus.width);
-  if (out.k == 0) throw std::invalid_argument("k must be at least 1");
-  if (corpus.plain && plan.gate == Plan::Gate::kCascade)
-    throw std::invalid_argument("a cascade needs a store; build one with Store.build(docs)");
+  check_plan(corpus, plan, out);
   const size_t depth = batch.candidates.columns;
   const auto rank_queries = [&](size_t begin, size_t end) {
     with_scratch(depth, [&](Scratch& scratch) {
@@ -80,6 +88,40 @@ void rerank(const Corpus& corpus, const Plan& plan, const Batch& batch, const Ra
   };
   parallel_for(batch.queries.rows, batch.threads, nanoseconds(corpus, batch),
                std::ref(rank_queries));
+}
+
+void search(const Corpus& corpus, const Plan& plan, const Batch& batch, const Ranking& out) {
+  check_queries(corpus, batch);
+  check_plan(corpus, plan, out);
+  if (plan.forest.outputs) throw std::invalid_argument("a router cannot search a whole store");
+  // A tile of queries takes each chunk of rows in turn, while the chunk is in the cache.
+  constexpr size_t kTile = 64;
+  const size_t chunk = std::max<size_t>(1024, std::min(4 * out.k, corpus.size));
+  const bool filtered = batch.candidates.rows > 0;
+  const size_t total = filtered ? batch.candidates.columns : corpus.size;
+  const auto search_queries = [&](size_t begin, size_t end) {
+    std::vector<Ranker> rankers(std::min(kTile, end - begin));
+    Shortlist shortlist;
+    for (size_t first = begin; first < end; first += kTile) {
+      const size_t tile = std::min(kTile, end - first);
+      for (size_t q = 0; q < tile; ++q)
+        rankers[q].start(corpus, plan, out.k, batch.queries, first + q, batch.prepared, nullptr);
+      for (size_t at = 0; at < total; at += chunk) {
+        const size_t stop = std::min(total, at + chunk);
+        for (size_t q = 0; q < tile; ++q) {
+          shortlist.start(corpus, chunk, nullptr);
+          if (filtered) {
+            shortlist.take(batch.candidates.between(at, stop), 0, true);
+          } else {
+            shortlist.take_range(at, stop);
+          }
+          rankers[q].rank(shortlist);
+        }
+      }
+      for (size_t q = 0; q < tile; ++q) write(rankers[q].best(), first + q, out);
+    }
+  };
+  parallel_for(batch.queries.rows, batch.threads, 1000 + 4.0 * total, std::ref(search_queries));
 }
 
 void score(const Corpus& corpus, const Batch& batch, size_t start, size_t stop, float* sums) {

@@ -24,6 +24,9 @@ struct Ranking {
 
 void rerank(const Corpus& corpus, const Plan& plan, const Batch& batch, const Ranking& out);
 
+// Ranks every row, or if batch.candidates has a row, those of its ids that the corpus holds.
+void search(const Corpus& corpus, const Plan& plan, const Batch& batch, const Ranking& out);
+
 // sums: the shape of the candidates, with -inf for padding.
 void score(const Corpus& corpus, const Batch& batch, size_t start, size_t stop, float* sums);
 

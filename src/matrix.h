@@ -22,6 +22,13 @@ struct Matrix {
 
   const char* row(size_t i) const { return data + ptrdiff_t(i) * row_stride; }
 
+  Matrix between(size_t start, size_t stop) const {
+    Matrix part = *this;
+    part.data += ptrdiff_t(start) * column_stride;
+    part.columns = stop - start;
+    return part;
+  }
+
   // Whether the kernels can read a row where it lies.
   bool dense() const { return item_size <= 4 && column_stride == ptrdiff_t(item_size); }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <stdexcept>
 #include <utility>
 
@@ -58,6 +59,15 @@ void Shortlist::take(const Matrix& candidates, size_t i, bool skip_missing, uint
     }
   }
   size_ = size;
+}
+
+void Shortlist::take_range(size_t begin, size_t end) {
+  if (!corpus_->removed) {
+    size_ = end - begin;
+    return std::iota(rows_.data(), rows_.data() + size_, uint32_t(begin));
+  }
+  for (size_t row = begin; row < end; ++row)
+    if (!corpus_->is_removed(row)) push(row);
 }
 
 void Shortlist::zero_sums() {
@@ -158,7 +168,9 @@ const float* Shortlist::scores(const Query& query, size_t width, bool divide) {
   if (!corpus_->plain) return scores;
   const float* squares = squares_.data();
   const auto doubtful = [&](size_t i) {
-    return !(std::abs(scores[i]) < 3e38f) | (divide & !(squares[i] > 1e-25f && squares[i] < 1e37f));
+    const bool finite = std::abs(scores[i]) < 3e38f;
+    const bool squares_fit = (squares[i] > 1e-25f) & (squares[i] < 1e37f);
+    return !(finite & (squares_fit | !divide));
   };
   int any = 0;
   for (size_t i = 0; i < size_; ++i) any |= doubtful(i);

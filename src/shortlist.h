@@ -14,6 +14,7 @@ class Shortlist {
   // Takes the ids in row i of `candidates`, without the padding. An id that the corpus lacks is
   // skipped or thrown as std::out_of_range. `columns`, if given, receives where each came from.
   void take(const Matrix& candidates, size_t i, bool skip_missing, uint32_t* columns = nullptr);
+  void take_range(size_t begin, size_t end);
   void push(uint32_t row) { rows_[size_++] = row; }
   void zero_sums();
 

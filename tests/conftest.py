@@ -2,6 +2,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from adawidth_fast import _core
+from backends import BACKENDS
 
 settings.register_profile(
     "seeded",
@@ -20,3 +21,8 @@ def isa(request):
     _core.use_isa(request.param)
     yield request.param
     _core.use_isa(before)
+
+
+@pytest.fixture(params=BACKENDS)
+def backend(request):
+    return request.param

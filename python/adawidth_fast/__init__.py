@@ -1,7 +1,7 @@
 """Rerank vector-search shortlists while reading a fraction of the bytes."""
 
 from .adapter import Adapter
-from .api import explain, rerank, score
+from .api import explain, rerank, score, search
 from .backend import Cost, Prepared, Result
 from .plans import Cascade, Exact, Plan, Prefix, Router
 from .store import Store
@@ -22,4 +22,5 @@ __all__ = [
     "explain",
     "rerank",
     "score",
+    "search",
 ]

@@ -71,6 +71,7 @@ class Documents:
         removed: _Array | None,
         /,
     ) -> None: ...
+    def __len__(self) -> int: ...
 
 def rerank(
     documents: Documents,
@@ -94,6 +95,16 @@ def explain(
     threads: int,
     /,
 ) -> tuple[NDArray[np.float64], NDArray[np.int64]]: ...
+def search(
+    documents: Documents,
+    plan: Plan,
+    queries: _Array,
+    prepared: bool,
+    allowed: _Array | None,
+    k: int,
+    threads: int,
+    /,
+) -> tuple[_Floats, NDArray[np.int64]]: ...
 def score(
     documents: Documents,
     queries: _Array,

@@ -13,9 +13,10 @@ import safetensors.numpy
 
 from . import _core
 from .arrays import Floats, as_matrix, as_vectors, is_tensor, to_tensor
-from .checks import thread_count, whole_number
+from .checks import Metric, require, thread_count, whole_number
 from .closed_form import principal_directions, reflections_onto, sample_rows, unit_energy
 from .files import replace_file
+from .qrels import Qrels
 
 # Each reflection costs every query about 2 * dim multiply-adds. This many order the coordinates
 # of the sketch's first two bands, past which few candidates survive.
@@ -63,6 +64,20 @@ class Adapter:
         if not sample.any():
             return cls.identity(dim)
         return cls(reflections_onto(principal_directions(sample, count)))
+
+    @staticmethod
+    def train(
+        docs: Any, queries: Any, qrels: Qrels | None = None, metric: Metric = "ip", **options: Any
+    ) -> Adapter:
+        """Train the rotation so that prefixes rank well. Needs torch; serving the result does not.
+
+        `qrels` is {query row: {document row: grade}}; without it, the full-width ranking teaches.
+        The options are those of `adawidth_fast.training.train_adapter`.
+        """
+        require("torch", "train")
+        from .training import train_adapter
+
+        return train_adapter(docs, queries, qrels, metric=metric, **options)
 
     @property
     def dim(self) -> int:

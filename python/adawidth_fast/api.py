@@ -6,7 +6,7 @@ from .arrays import is_tensor
 from .backend import Backend, Cost, Result
 from .checks import Metric, Missing, check_metric, one_of, thread_count, whole_number
 from .cpu import MAX_RESULTS, CpuMatrix
-from .plans import Exact, Plan
+from .plans import Cascade, Exact, Plan, Router
 
 _EXACT = Exact()
 
@@ -41,6 +41,33 @@ def rerank(
         k = whole_number("k", k, 1, MAX_RESULTS)
     chosen = _EXACT if plan is None else _plan(plan, backend, k)
     return backend._rerank(queries, candidates, k, chosen, _skip(missing), thread_count(threads))
+
+
+def search(
+    queries: Any,
+    store: Any,
+    k: int = 10,
+    plan: Plan | str | None = None,
+    allow: Any = None,
+    threads: int | None = None,
+) -> Result:
+    """Return each query's k best documents of the whole store, exactly by default.
+
+    Args:
+        queries, store, k, threads: as for `rerank`.
+        plan: `Exact()`, `Prefix`, or a `Cascade` that was fitted without candidates.
+        allow: the only documents to consider: ids, or a boolean mask over row numbers (over
+            `store.ids`, if the store was built with ids). Ids that the store lacks are ignored.
+    """
+    backend = _backend(store, None)
+    k = whole_number("k", k, 1, MAX_RESULTS)
+    chosen = _EXACT if plan is None else _plan(plan, backend, k)
+    if isinstance(chosen, Router) or (isinstance(chosen, Cascade) and not chosen.whole_store):
+        raise ValueError(
+            f"this {type(chosen).__name__} was fitted on shortlists and promises nothing for the "
+            "whole store; pass Cascade.fit(store, queries), fitted without candidates"
+        )
+    return backend._search(queries, k, chosen, allow, thread_count(threads))
 
 
 def explain(
@@ -109,6 +136,10 @@ def _backend(docs: Any, metric: Metric | None) -> Backend:
     if metric is not None:
         check_metric(metric)
     if not isinstance(docs, Backend):
+        if is_tensor(docs) and docs.is_cuda:
+            from .gpu import CudaMatrix
+
+            return CudaMatrix(docs, metric or "ip")
         return CpuMatrix(docs, metric or "ip")
     if metric is not None and metric != docs._space.metric:
         raise ValueError(

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from .checks import Metric
 
 if TYPE_CHECKING:
@@ -63,10 +65,20 @@ class Backend:  # not an ABC, whose isinstance is slow enough to show in a small
     """Documents that can be scored. The public calls check every argument but the arrays first."""
 
     _space: Space
+    _has_sketch = True  # guides the default widths of a Cascade
 
     @property
     def plans(self) -> Mapping[str, Plan]:
         return {}
+
+    def __contains__(self, doc: Any) -> bool:
+        """Whether a document has this id."""
+        query = np.zeros(self._space.width, np.float32)
+        try:
+            sums = self._score(Prepared(query, self._space), [doc], 0, 0, True, 1)
+        except (IndexError, TypeError, ValueError):
+            return False
+        return bool(sums[0] == 0)
 
     def _rerank(
         self, queries: Any, candidates: Any, k: int, plan: Plan, skip: bool, threads: int
@@ -77,6 +89,9 @@ class Backend:  # not an ABC, whose isinstance is slow enough to show in a small
         self, queries: Any, candidates: Any, k: int, plan: Plan, skip: bool, threads: int
     ) -> Cost:
         raise NotImplementedError
+
+    def _search(self, queries: Any, k: int, plan: Plan, allow: Any, threads: int) -> Result:
+        raise TypeError(f"search cannot scan a {type(self).__name__}; pass a Store on the CPU")
 
     def _score(
         self, queries: Any, candidates: Any, start: int, stop: int, skip: bool, threads: int

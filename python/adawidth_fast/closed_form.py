@@ -54,10 +54,10 @@ def reflections_onto(directions: Array) -> Floats:
     """Householder vectors, as rows, whose product's first columns are `directions` up to sign."""
     packed, scales = np.linalg.qr(np.asarray(directions, np.float64), mode="raw")
     vectors = np.triu(packed, 1) + np.eye(*packed.shape)
-    return _to_bfloat16(vectors * (scales != 0)[:, None])
+    return to_bfloat16(vectors * (scales != 0)[:, None])
 
 
-def _to_bfloat16(values: Array) -> Floats:
+def to_bfloat16(values: Array) -> Floats:
     # Half the bytes keep the rotation in the L2 cache. Any vector gives an exact reflection, so
     # rounding tilts each direction by about 0.002 and leaves the product orthogonal.
     flushed = np.where(abs(values) < 1e-12, 0, values)

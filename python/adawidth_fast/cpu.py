@@ -1,10 +1,22 @@
 """The CPU back end: hands checked arrays to the core."""
 
+from collections.abc import Set
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+import numpy as np
+
 from . import _core
-from .arrays import Array, Rows, as_documents, as_integer_ids, as_vectors, is_tensor, to_tensor
+from .arrays import (
+    Array,
+    Rows,
+    as_documents,
+    as_integer_ids,
+    as_vectors,
+    is_tensor,
+    to_numpy,
+    to_tensor,
+)
 from .backend import Backend, Cost, Prepared, Result, Space
 from .checks import Metric
 from .plans import Plan
@@ -28,6 +40,49 @@ class View:
     documents: _core.Documents
     ids: IdMap | None
 
+    def shortlists(self, candidates: Any, queries: Array, skip: bool) -> Rows:
+        """The candidates' rows, with as many axes as the queries."""
+        rows = (
+            as_integer_ids(candidates) if self.ids is None else self.ids.to_rows(candidates, skip)
+        )
+        if rows.ndim == queries.ndim:
+            return rows
+        if rows.size == 0 and len(queries) == 0:
+            return rows.reshape(0, 0)
+        if len(rows if rows.ndim == 2 else queries) != 1:
+            raise ValueError(
+                f"queries has shape {queries.shape} but candidates has shape {rows.shape}; "
+                "pass one shortlist for each query (numpy.broadcast_to shares one)"
+            )
+        return rows.reshape(-1) if queries.ndim == 1 else rows[None]
+
+    def allowed_rows(self, allow: Any) -> Rows:
+        """The rows that `search` may return, ascending."""
+        allow = list(allow) if isinstance(allow, Set) else allow
+        given = to_numpy(allow, "allow")
+        if given.ndim != 1:
+            raise ValueError(f"allow has shape {given.shape}; pass one list of ids, or one mask")
+        if given.dtype == bool:
+            return self.masked_rows(given)
+        rows = as_integer_ids(allow, "allow") if self.ids is None else self.ids.to_rows(allow, True)
+        return np.sort(rows)
+
+    def masked_rows(self, mask: Array) -> Rows:
+        check_mask_size(mask, len(self.documents))
+        return np.flatnonzero(mask)
+
+    def result(self, scores: Array, rows: Rows, torch: bool) -> Result:
+        ids = rows if self.ids is None else self.ids.to_ids(rows)
+        return Result(to_tensor(scores), to_tensor(ids)) if torch else Result(scores, ids)
+
+
+def check_mask_size(mask: Array, size: int) -> None:
+    if len(mask) != size:
+        raise ValueError(
+            f"allow is a mask of {len(mask)} values but there are {size} documents; "
+            "pass one value for each, or pass the allowed ids"
+        )
+
 
 def check_result_size(queries: int, k: int) -> None:
     if queries * k > MAX_RESULTS:
@@ -40,50 +95,44 @@ def check_result_size(queries: int, k: int) -> None:
 class CpuBackend(Backend):
     _view: View  # replaced whole and read once per call, so a call sees one snapshot
 
-    def _arrays(
-        self, queries: Any, candidates: Any, ids: IdMap | None, skip: bool
-    ) -> tuple[Array, bool, Rows, bool]:
-        """The queries, whether they are prepared, the candidates' rows, and whether to give torch."""
+    def _queries(self, queries: Any) -> tuple[Array, bool, bool]:
+        """The vectors, whether they are prepared, and whether they came as a tensor."""
         prepared = type(queries) is Prepared
         if prepared:
             queries = queries.values_for(self._space)
         vectors = as_vectors(queries, "queries")
-        rows = as_integer_ids(candidates) if ids is None else ids.to_rows(candidates, skip)
-        if rows.ndim != vectors.ndim:
-            if rows.size == 0 and len(vectors) == 0:
-                rows = rows.reshape(0, 0)
-            elif (rows if rows.ndim == 2 else vectors).shape[0] != 1:
-                raise ValueError(
-                    f"queries has shape {vectors.shape} but candidates has shape {rows.shape}; "
-                    "pass one shortlist for each query (numpy.broadcast_to shares one)"
-                )
-            else:
-                rows = rows[0] if vectors.ndim == 1 else rows[None]
-        return vectors, prepared, rows, vectors is not queries and is_tensor(queries)
+        return vectors, prepared, vectors is not queries and is_tensor(queries)
 
     def _rerank(
         self, queries: Any, candidates: Any, k: int, plan: Plan, skip: bool, threads: int
     ) -> Result:
         view = self._view
-        documents, ids = view.documents, view.ids
-        vectors, prepared, rows, torch = self._arrays(queries, candidates, ids, skip)
-        if vectors.ndim == 2:
-            check_result_size(len(vectors), k)
-        scores, found = _core.rerank(
-            documents, plan._native, vectors, prepared, rows, k, skip, threads
+        vectors, prepared, torch = self._queries(queries)
+        rows = view.shortlists(candidates, vectors, skip)
+        check_result_size(len(vectors) if vectors.ndim == 2 else 1, k)
+        found = _core.rerank(
+            view.documents, plan._native, vectors, prepared, rows, k, skip, threads
         )
-        if ids is not None:
-            found = ids.to_ids(found)
-        return Result(to_tensor(scores), to_tensor(found)) if torch else Result(scores, found)
+        return view.result(*found, torch)
+
+    def _search(self, queries: Any, k: int, plan: Plan, allow: Any, threads: int) -> Result:
+        view = self._view
+        vectors, prepared, torch = self._queries(queries)
+        check_result_size(len(vectors) if vectors.ndim == 2 else 1, k)
+        rows = None if allow is None else view.allowed_rows(allow)
+        found = _core.search(view.documents, plan._native, vectors, prepared, rows, k, threads)
+        return view.result(*found, torch)
 
     def _explain(
         self, queries: Any, candidates: Any, k: int, plan: Plan, skip: bool, threads: int
     ) -> Cost:
         view = self._view
-        documents, ids = view.documents, view.ids
-        vectors, prepared, rows, torch = self._arrays(queries, candidates, ids, skip)
+        vectors, prepared, torch = self._queries(queries)
+        rows = view.shortlists(candidates, vectors, skip)
         k = min(k, rows.shape[-1] + 1)  # any larger k reads the same
-        costs = _core.explain(documents, plan._native, vectors, prepared, rows, k, skip, threads)
+        costs = _core.explain(
+            view.documents, plan._native, vectors, prepared, rows, k, skip, threads
+        )
         shaped = [to_tensor(cost) if torch else cost for cost in costs]
         return Cost(*(cost[0] if vectors.ndim == 1 else cost for cost in shaped))
 
@@ -91,9 +140,9 @@ class CpuBackend(Backend):
         self, queries: Any, candidates: Any, start: int, stop: int, skip: bool, threads: int
     ) -> Any:
         view = self._view
-        documents, ids = view.documents, view.ids
-        vectors, prepared, rows, torch = self._arrays(queries, candidates, ids, skip)
-        sums = _core.score(documents, vectors, prepared, rows, start, stop, skip, threads)
+        vectors, prepared, torch = self._queries(queries)
+        rows = view.shortlists(candidates, vectors, skip)
+        sums = _core.score(view.documents, vectors, prepared, rows, start, stop, skip, threads)
         return to_tensor(sums) if torch else sums
 
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from .. import _core
 from ..backend import Space
-from .base import Plan, check_fitted_space
+from .base import Exact, Plan, check_fitted_space
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,32 @@ class Cascade(Plan):
     recall: float
     widths: tuple[int, ...]
     factors: tuple[float, ...]
+    whole_store: bool = False  # calibrated for `search`
+
+    @staticmethod
+    def fit(
+        store: Any,
+        queries: Any,
+        candidates: Any = None,
+        k: int = 10,
+        recall: float = 0.99,
+        *,
+        widths: Sequence[int] | None = None,
+    ) -> Cascade:
+        """Find the smallest margin whose expected recall against `Exact()` meets the target.
+
+        Args:
+            store: the store that the plan will run on.
+            queries: a sample like those to come, and not used to train the adapter. No labels
+                are needed. A recall of r takes at least r / (1 - r) of them.
+            candidates: their shortlists. Without any, the plan is calibrated for `search`.
+            k: the k that the plan will run at.
+            recall: the share of the exact top k to return, on average.
+            widths: where to gate. By default, at the ends of the sketch's first bands.
+        """
+        from .calibration import fit_cascade
+
+        return fit_cascade(store, queries, candidates, k, recall, widths)
 
     @cached_property
     def _native(self) -> _core.Plan:
@@ -35,4 +63,4 @@ class Cascade(Plan):
                 f"k={k} but this Cascade's recall holds at k={self.k}; "
                 f"pass k={self.k}, or call Cascade.fit with k={k}"
             )
-        return self
+        return self if self.widths else Exact()

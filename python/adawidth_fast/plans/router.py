@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 from .. import _core
 from ..arrays import Array, Floats
 from ..backend import Space
+from ..qrels import Qrels
 from .base import Plan, check_fitted_space
 
 
@@ -25,6 +28,32 @@ class Router(Plan):
     features: Array = field(repr=False)  # uint8, (len(widths) - 1, trees, 2**depth - 1)
     thresholds: Floats = field(repr=False)  # the same shape; at most this goes left
     leaves: Floats = field(repr=False)  # (len(widths) - 1, trees, 2**depth)
+
+    @staticmethod
+    def fit(
+        store: Any,
+        queries: Any,
+        candidates: Any,
+        qrels: Qrels | None = None,
+        mean_width: float | None = None,
+        *,
+        rho: float | None = None,
+        widths: Sequence[int] | None = None,
+    ) -> Router:
+        """Fit the trees, and the price that meets a budget. Needs scikit-learn; serving does not.
+
+        Args:
+            store: the store that the plan will run on.
+            queries: a sample like those to come, and not used to train the adapter.
+            candidates: their shortlists.
+            qrels: {query row: {document id: grade}}. Without it, the full-width ranking teaches.
+            mean_width: the budget. By default midway between the first two widths, so 96.
+            rho: the share of queries to widen, as the budget instead.
+            widths: the first stage's width and those to widen to; (64, 128, 256) by default.
+        """
+        from .routing import fit_router
+
+        return fit_router(store, queries, candidates, qrels, mean_width, rho, widths)
 
     @cached_property
     def _native(self) -> _core.Plan:
