@@ -116,3 +116,22 @@ def score(
     threads: int,
     /,
 ) -> _Floats: ...
+
+MAX_ID_BYTES: int
+
+class IdIndex:
+    def __init__(
+        self,
+        strings: bool,
+        seed: int,
+        numbered: int,
+        keys: _Runs,
+        text: _Runs,
+        removed: _Array | None,
+        tables: Sequence[tuple[int, int, _Array]],
+        /,
+    ) -> None: ...
+    def find_integers(self, ids: _Array, /) -> tuple[NDArray[np.int64], int]: ...
+    def find_strings(self, ids: object, /) -> tuple[NDArray[np.int64], int] | None: ...
+    def ids_at(self, rows: NDArray[np.int64], /) -> _Array: ...
+    def fill(self, start: int, stop: int, table: _Array, /) -> tuple[int, int] | None: ...

@@ -2,33 +2,33 @@
 
 from __future__ import annotations
 
+from collections.abc import MutableMapping
 from typing import Any
 
 import numpy as np
 
-from .. import _core
 from ..adapter import Adapter
-from ..arrays import as_matrix
-from ..backend import Prepared, Space
-from ..checks import Metric, check_metric, thread_count
-from ..closed_form import sample_rows
-from ..cpu import CpuBackend
-from .snapshot import Snapshot
+from ..arrays import Array, Rows, as_vectors
+from ..backend import Prepared
+from ..checks import Metric, Missing, check_metric, one_of, thread_count
+from ..plans import Plan
+from .building import Build, check_count
+from .catalog import Catalog
+from .commit import committing
+from .keys import IdKind, as_new_ids, as_sequence
+from .manifest import VERSION, new_token
+from .plans import Plans
+from .saved import PathLike, SavedStore, as_folder
+from .snapshot import Snapshot, extended
+from .source import Source, is_matrix, scaled_for_sample
 
 
-def _aligned(shape: tuple[int, int], dtype: Any) -> Any:
-    size = shape[0] * shape[1] * np.dtype(dtype).itemsize
-    raw = np.empty(size + 128, np.uint8)
-    start = -raw.ctypes.data % 128
-    return raw[start : start + size].view(dtype).reshape(shape)
+class Store(SavedStore):
+    """Documents, rotated and kept as fp16, with an int8 sketch that makes reranking cheap.
 
-
-class Store(CpuBackend):
-    """Documents, rotated and kept as fp16, with an int8 sketch that makes reranking cheap."""
-
-    adapter: Adapter
-    _rows: Any
-    _view: Snapshot
+    Make one with `build` or `open`. Each call reads one snapshot, whatever other threads add or
+    remove meanwhile. Changes reach the disk when you `save`.
+    """
 
     @classmethod
     def build(
@@ -37,47 +37,198 @@ class Store(CpuBackend):
         *,
         metric: Metric = "ip",
         adapter: Adapter | None = None,
+        ids: Any = None,
         width: int | None = None,
         sketch: bool = True,
+        path: PathLike | None = None,
+        progress: bool | None = None,
     ) -> Store:
+        """Rotate documents into a new store.
+
+        Args:
+            docs: a matrix (NumPy, a memmap or torch), or an iterable of such batches.
+            metric: "ip" or "cosine".
+            adapter: by default the closed form, fitted on a sample of a matrix or on the first
+                batches of a stream.
+            ids: a distinct string or non-negative integer for each row. By default, its number.
+            width: keep only so many of the rotated coordinates.
+            sketch: False saves a byte a coordinate, and makes `Exact` slower.
+            path: stream into this folder in bounded memory, in place of a store that is there.
+            progress: show a bar. By default, for a long build on a terminal.
+        """
         check_metric(metric)
-        docs, store, cosine = as_matrix(docs, "docs"), cls(), metric == "cosine"
-        store.adapter = adapter = adapter or Adapter.fit(docs)
-        width = adapter.checked_width(width)
-        rows, norms = _aligned((len(docs), width), np.float16), np.empty(len(docs), np.float32)
-        adapter._native.encode(docs, width, cosine, rows, norms, 0, 0)
-        columns = None
-        if sketch and len(docs) and (bands := _core.sketch_bands(width)):
-            spread = np.sqrt(np.square(sample_rows(rows, "rows")).mean(0)) + 1e-30
-            scales = np.maximum(spread / spread.max(), _core.MIN_SCALE).astype(np.float32)
-            head = _aligned((len(docs), _core.BAND_BYTES), np.int8)
-            rest = _aligned((len(docs), (bands - 1) * _core.BAND_BYTES), np.int8)
-            _core.sketch(rows, scales, head, rest, 0)
-            columns = scales, (head, head[:0]), (rest, rest[:0])
-        documents = _core.Documents(
-            adapter._native, width, cosine, (rows, rows[:0]), (norms, norms[:0]), columns, None
-        )
-        store._rows = rows
-        store._view = Snapshot(documents, None, (rows, rows[:0]), (norms, norms[:0]), columns, None)
-        store._space = Space(adapter.fingerprint, metric, width)
-        return store
+        source, catalog = Source(docs), None
+        if ids is not None:
+            ids = as_new_ids(ids)
+            check_count(source.count, len(ids))
+            catalog = Catalog.empty().suited_to(ids).with_ids(ids)
+
+        def start() -> Build:
+            encoder = source.fitted_encoder(adapter, metric, width, sketch)
+            return Build(source, encoder, catalog, progress)
+
+        if path is None:
+            return cls(start().in_memory({}))
+        with committing(as_folder(path)) as commit:
+            commit.publish(start().into(commit, {}, new_token()))
+            return cls.open(path)
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return self._view.catalog.live
+
+    def __contains__(self, doc: Any) -> bool:
+        try:
+            return bool(np.ndim(doc) == 0 and _rows_of(self._view, [doc], "skip")[0] >= 0)
+        except (IndexError, TypeError, ValueError):
+            return False
+
+    def __repr__(self) -> str:
+        place = f", path={str(self.path)!r}" if self.path else ""
+        return f"Store({len(self)} x {self.width}, metric={self.metric!r}{place})"
+
+    @property
+    def adapter(self) -> Adapter:
+        return self._view.encoder.adapter
 
     @property
     def metric(self) -> Metric:
         return self._space.metric
 
     @property
+    def dim(self) -> int:
+        """The dimension of queries, and of documents before they are stored."""
+        return self.adapter.dim
+
+    @property
     def width(self) -> int:
+        """How many rotated coordinates are stored."""
         return self._space.width
 
-    def vectors(self) -> Any:
-        """The stored fp16 rows, in the adapter's coordinates."""
-        return self._rows
+    @property
+    def plans(self) -> MutableMapping[str, Plan]:
+        """Plans by name, saved with the store. One that does not suit it is refused."""
+        return Plans(self)
+
+    @property
+    def ids(self) -> Array:
+        """The ids of the documents, in the order of `vectors()`."""
+        return self._view.catalog.live_ids
+
+    @property
+    def id_kind(self) -> IdKind:
+        """What the ids are: "rows" (row numbers), "integers" or "strings"."""
+        return self._view.catalog.kind
+
+    def rows(self, ids: Any, *, missing: Missing = "raise") -> Rows:
+        """Where documents stand in `store.ids` and `store.vectors()`; -1 for padding."""
+        view = self._view
+        rows = _rows_of(view, ids, missing)
+        if view.removed is not None:
+            rows = np.where(rows < 0, -1, np.searchsorted(view.catalog.live_rows, rows))
+        return rows[0] if np.isscalar(ids) else rows
+
+    def vectors(self, ids: Any = None) -> Array:
+        """The stored fp16 rows, in the adapter's coordinates: all, or those of `ids`.
+
+        Padding among `ids` gives a row of zeros.
+        """
+        view = self._view
+        column = view.columns["rows"]
+        if ids is None:
+            return column.whole() if view.removed is None else column.take(view.catalog.live_rows)
+        rows = _rows_of(view, ids, "raise")
+        vectors = np.zeros((*rows.shape, view.encoder.width), np.float16)
+        vectors[rows >= 0] = column.take(rows[rows >= 0])
+        return vectors[0] if np.isscalar(ids) else vectors
 
     def prepare(self, queries: Any, *, threads: int | None = None) -> Prepared:
         """Rotate queries once, for several calls."""
-        rotated = self.adapter._rotate(queries, "queries", self.width, thread_count(threads))
-        return Prepared(rotated, self._space)
+        encoder = self._view.encoder
+        rotated = encoder.adapter._rotate(queries, "queries", encoder.width, thread_count(threads))
+        return Prepared(rotated, encoder.space)
+
+    def add(self, docs: Any, ids: Any = None) -> Array:
+        """Append documents, replacing those whose id is present, and return their ids.
+
+        A store without ids of its own gives them the next row numbers. On an error nothing is
+        added. `docs` is one vector, a matrix or an iterable of batches.
+        """
+        if is_matrix(docs) and np.ndim(docs) == 1:
+            docs = as_vectors(docs, "docs")[None]
+        source = Source(docs)
+        ids = None if ids is None else as_new_ids(ids)
+        with self._lock:
+            view = self._view
+            encoder, catalog = view.encoder, view.catalog.suited_to(ids)
+            if ids is None and catalog.kind != "rows":
+                raise ValueError(
+                    f"this store's ids are {catalog.kind}; pass ids=, one for each row"
+                )
+            if not catalog.size and source.count:
+                encoder = scaled_for_sample(encoder, source.sample())
+            columns = extended(view.columns, source.chunks(encoder, view.norms), source.count)
+            count = len(columns["rows"]) - catalog.size
+            check_count(count, count if ids is None else len(ids))
+            grown = catalog.with_numbers(count) if ids is None else catalog.with_ids(ids)
+            added = grown.to_ids(np.arange(catalog.size, grown.size))
+            if count:
+                self._edit(view.changed(encoder=encoder, columns=columns, catalog=grown), added)
+            return added.copy()
+
+    def remove(self, ids: Any, *, missing: Missing = "raise") -> int:
+        """Remove documents, and return how many. An unknown id raises, unless missing="skip"."""
+        with self._lock:
+            view = self._view
+            rows = _rows_of(view, ids, missing)
+            catalog = view.catalog.without(rows)
+            self._edit(view.changed(catalog=catalog), view.catalog.to_ids(rows[rows >= 0]))
+            return view.catalog.live - catalog.live
+
+    def compact(self) -> None:
+        """Give up the space of removed and replaced rows. Ids and results stay as they are.
+
+        The next `save` rewrites the store's files. An opened store is compacted only then, so
+        that its rows never have to fit in memory.
+        """
+        with self._lock:
+            if self._view.removed is not None:
+                self._rewrite_due = True
+                if not self._is_mapped:
+                    self._publish(self._view.compacted())
+
+    def to(self, device: Any) -> Any:
+        """A copy of the store on a CUDA device, or the store itself for "cpu"."""
+        if str(device) == "cpu":
+            return self
+        from ..gpu import CudaStore
+
+        return CudaStore(self, device)
+
+    def info(self) -> dict[str, Any]:
+        """What the store holds, as plain values."""
+        view = self._view
+        encoder, catalog = view.encoder, view.catalog
+        size = sum(column.nbytes for column in (*view.columns.values(), *catalog.columns.values()))
+        size += sum(table.buckets.nbytes for table in catalog.tables)
+        return {
+            "path": str(self.path) if self.path else None,
+            "format_version": VERSION,
+            "rows": catalog.live,
+            "removed_rows": catalog.size - catalog.live,
+            "dim": encoder.adapter.dim,
+            "width": encoder.width,
+            "metric": encoder.metric,
+            "ids": catalog.kind,
+            "sketch": view.sketch is not None,
+            "private_band": self._private_band,
+            "adapter": encoder.adapter.fingerprint,
+            "reflections": encoder.adapter.reflections,
+            "plans": {name: type(plan).__name__ for name, plan in view.plans.items()},
+            "bytes": size,
+            "bytes_per_coordinate": size / (catalog.live * encoder.width) if catalog.live else 0.0,
+        }
+
+
+def _rows_of(view: Snapshot, ids: Any, missing: Missing) -> Rows:
+    one_of("missing", missing, ("raise", "skip"))
+    return view.catalog.to_rows(as_sequence(ids, "ids"), missing == "skip", "ids")
