@@ -11,6 +11,7 @@ namespace {
 
 // Kept for each thread, so that a small call allocates nothing.
 struct Scratch {
+  QueryQueue queue;
   Ranker ranker;
   Shortlist shortlist;
 };
@@ -74,10 +75,12 @@ void rerank(const Corpus& corpus, const Plan& plan, const Batch& batch, const Ra
   const size_t depth = batch.candidates.columns;
   const auto rank_queries = [&](size_t begin, size_t end) {
     with_scratch(depth, [&](Scratch& scratch) {
+      scratch.queue.start(corpus, batch.queries, batch.prepared, begin, end,
+                          plan.least_width(corpus.width));
       for (size_t i = begin; i < end; ++i) {
         Trace reads;
         Trace* trace = out.bytes_read ? &reads : nullptr;
-        scratch.ranker.start(corpus, plan, out.k, batch.queries, i, batch.prepared, trace);
+        scratch.ranker.start(corpus, plan, out.k, scratch.queue, trace);
         scratch.shortlist.start(corpus, depth, trace);
         scratch.shortlist.take(batch.candidates, i, batch.skip_missing);
         scratch.ranker.rank(scratch.shortlist);
@@ -101,11 +104,15 @@ void search(const Corpus& corpus, const Plan& plan, const Batch& batch, const Ra
   const size_t total = filtered ? batch.candidates.columns : corpus.size;
   const auto search_queries = [&](size_t begin, size_t end) {
     std::vector<Ranker> rankers(std::min(kTile, end - begin));
+    std::vector<QueryQueue> queues(rankers.size());
     Shortlist shortlist;
     for (size_t first = begin; first < end; first += kTile) {
       const size_t tile = std::min(kTile, end - first);
-      for (size_t q = 0; q < tile; ++q)
-        rankers[q].start(corpus, plan, out.k, batch.queries, first + q, batch.prepared, nullptr);
+      for (size_t q = 0; q < tile; ++q) {
+        queues[q].start(corpus, batch.queries, batch.prepared, first + q, first + q + 1,
+                        plan.least_width(corpus.width));
+        rankers[q].start(corpus, plan, out.k, queues[q], nullptr);
+      }
       for (size_t at = 0; at < total; at += chunk) {
         const size_t stop = std::min(total, at + chunk);
         for (size_t q = 0; q < tile; ++q) {
@@ -134,8 +141,8 @@ void score(const Corpus& corpus, const Batch& batch, size_t start, size_t stop, 
       Shortlist& shortlist = scratch.shortlist;
       Query query;
       for (size_t i = begin; i < end; ++i) {
-        query.load(corpus, batch.queries, i, batch.prepared);
-        query.rotate(stop);
+        query.load(corpus, batch.queries, i, batch.prepared, false);
+        Query::rotate(&query, 1, stop);
         shortlist.start(corpus, depth, nullptr);
         uint32_t* columns = shortlist.positions();
         shortlist.take(batch.candidates, i, batch.skip_missing, columns);

@@ -19,11 +19,14 @@ void each_rotated(const Rotation& rotation, const Matrix& vectors, size_t width,
                   Use use) {
   const double nanoseconds = rotation.multiply_adds() / 40.0 + vectors.columns;
   parallel_for(vectors.rows, threads, nanoseconds, [&](size_t begin, size_t end) {
-    Aligned<float> x(round_up(rotation.dim(), kRun));
-    for (size_t i = begin; i < end; ++i) {
-      vectors.read_checked(i, x.data());
-      rotation.apply(x.data(), 0, width);
-      use(i, x.data());
+    const size_t length = round_up(rotation.dim(), kRun);
+    Aligned<float> values(2 * length);
+    float* const pair[] = {&values[0], &values[length]};
+    for (size_t i = begin; i < end; i += 2) {
+      const size_t count = std::min<size_t>(2, end - i);
+      for (size_t r = 0; r < count; ++r) vectors.read_checked(i + r, pair[r]);
+      rotation.apply(pair, count, 0, width);
+      for (size_t r = 0; r < count; ++r) use(i + r, pair[r]);
     }
   });
 }

@@ -23,20 +23,23 @@ struct QueryBand {
 };
 
 // Reflections are applied eight at a time. A block holds, for each run of 32 coordinates and each
-// of its reflections, 16 words: coordinate i as bfloat16 in the low half, i + 16 in the high half.
+// of its reflections, 32 fp16 values.
 constexpr size_t kBlock = 8;
 constexpr size_t kRun = 32;
 struct ReflectionBlock {
-  const uint32_t* words;
+  const char* halves;
   size_t start;                  // the vectors are zero before this coordinate
   float mixing[kBlock][kBlock];  // [i][j]: how much of vector j to add per unit of x . vector i
 };
 
-// Rows to pull into the cache while the core is busy with something else.
+// A rotation does about this many multiply-adds while it fetches one line.
+constexpr size_t kWorkPerLine = 384;
+
+// Bytes [start, start + bytes) of some rows, to pull into the cache during other work.
 struct Lookahead {
   const char* const* rows = nullptr;
   size_t count = 0;
-  size_t bytes = 0;
+  size_t start = 0, bytes = 0;
 };
 
 // What is known of each candidate's score so far.
@@ -44,6 +47,7 @@ struct Partials {
   float* sums;
   float* errors;
   float* tails;
+  float* squares;  // null unless they are being summed
 };
 
 // Adds query[start:stop] . row[start:stop] to sums, and the row's squares to `squares` if given.
@@ -57,12 +61,15 @@ struct Kernels {
   void (*dot_sketch)(const QueryBand& query, const char* const* bands, size_t count, Partials out);
   // `query` and `scales` are readable for kBandBytes values.
   void (*quantise_band)(const float* query, const float* scales, float rounding, QueryBand& out);
-  // `x` holds `length` values, a multiple of kRun.
-  void (*reflect)(const ReflectionBlock* blocks, size_t count, float* x, size_t length,
-                  Lookahead lookahead);
+  // Each of the one or two vectors holds `length` values, a multiple of kRun.
+  void (*reflect)(const ReflectionBlock* blocks, size_t block_count, float* const* vectors,
+                  size_t count, size_t length, Lookahead lookahead);
   // Writes the positions where sum + error_weight * error + tail_weight * tail >= floor.
   size_t (*reaching)(Partials partials, size_t count, float error_weight, float tail_weight,
                      float floor, uint32_t* positions);
+  // Packs those same candidates' rows and partials to the front.
+  size_t (*keep_reaching)(Partials partials, size_t count, float error_weight, float tail_weight,
+                          float floor, uint32_t* rows);
   size_t (*at_least)(const float* values, size_t count, float floor, uint32_t* positions);
   // A value that at least k of `values` reach, and not many more. Needs k <= 32 and count >= 64.
   float (*floor_of_best)(const float* values, size_t count, size_t k);

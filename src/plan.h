@@ -21,6 +21,11 @@ struct Plan {
   // Throws std::invalid_argument unless the plan can run on rows of this width.
   void check(size_t row_width) const;
 
+  // How many coordinates of every query are needed.
+  size_t least_width(size_t row_width) const {
+    return gate == Gate::kRouter ? widths[0] : row_width;
+  }
+
   // The width with the most predicted gain net of its price; the narrower one on a tie.
   size_t route(const float* features) const;
 };

@@ -5,31 +5,34 @@
 
 namespace adawidth {
 
-void Query::load(const Corpus& corpus, const Matrix& queries, size_t i, bool prepared) {
+void Query::load(const Corpus& corpus, const Matrix& queries, size_t i, bool prepared,
+                 bool direction) {
   corpus_ = &corpus;
-  length_ = queries.columns;
-  make_room(values_, length_ + kBandBytes);
-  std::fill_n(&values_[length_], kBandBytes, 0);
-  raw_norm_ = queries.read_checked(i, values_.data());
+  const size_t length = queries.columns;
+  make_room(values_, length + kBandBytes);
+  std::fill_n(&values_[length], kBandBytes, 0);
+  const double norm = queries.read_checked(i, values_.data());
+  if (direction && norm > 0 && (norm < 0x1p-10 || norm > 0x1p10))
+    scale(std::ldexp(1.0, -std::ilogb(norm)), length);
   rotated_ = prepared || !corpus.rotation ? corpus.width : 0;
   quantised_ = 0;
+  tails_.clear();
 }
 
-void Query::tame() {
-  if (raw_norm_ > 0 && (raw_norm_ < 0x1p-10 || raw_norm_ > 0x1p10))
-    scale(std::ldexp(1.0, -std::ilogb(raw_norm_)), length_);
-}
-
-void Query::rotate(size_t width, Lookahead lookahead) {
-  if (width <= rotated_) return;
-  corpus_->rotation->apply(values_.data(), rotated_, width, lookahead);
-  rotated_ = width;
-  // The sketch's last band may run past a narrowed store's width.
-  if (width == corpus_->width) std::fill_n(&values_[width], kBandBytes, 0);
+void Query::rotate(Query* queries, size_t count, size_t width, Lookahead lookahead) {
+  const Corpus& corpus = *queries->corpus_;
+  if (width <= queries->rotated_) return;
+  float* const vectors[] = {queries[0].values_.data(), queries[count - 1].values_.data()};
+  const size_t done = corpus.rotation->apply(vectors, count, queries->rotated_, width, lookahead);
+  for (size_t q = 0; q < count; ++q) {
+    queries[q].rotated_ = done;
+    // The sketch's last band may run past a narrowed store's width.
+    if (done >= corpus.width) std::fill_n(vectors[q] + corpus.width, kBandBytes, 0);
+  }
 }
 
 void Query::normalise() {
-  if (const double length = norm(0, corpus_->width)) scale(1 / length, corpus_->width);
+  if (const double length = norm(corpus_->width)) scale(1 / length, corpus_->width);
 }
 
 const QueryBand& Query::band(size_t index) {
@@ -42,9 +45,20 @@ const QueryBand& Query::band(size_t index) {
   return bands_[index];
 }
 
-double Query::norm(size_t start, size_t stop) const {
-  return start < stop ? std::sqrt(kernels().sum_squares(&values_[start], stop - start)) : 0;
+double Query::tail_norm(size_t start) {
+  if (start >= corpus_->width) return 0;
+  if (tails_.empty()) tails_.emplace_back(0, kernels().sum_squares(values(), corpus_->width));
+  auto known = std::find_if(tails_.rbegin(), tails_.rend(),
+                            [&](const auto& tail) { return tail.first <= start; });
+  auto [from, squares] = *known;
+  if (from < start) {
+    squares -= kernels().sum_squares(values() + from, start - from);
+    tails_.emplace_back(start, squares);
+  }
+  return std::sqrt(squares + tails_[0].second * 1e-12);  // more than the subtractions can lose
 }
+
+double Query::norm(size_t stop) const { return std::sqrt(kernels().sum_squares(values(), stop)); }
 
 void Query::scale(double factor, size_t stop) {
   for (size_t j = 0; j < stop; ++j) values_[j] = float(values_[j] * factor);

@@ -8,20 +8,20 @@ namespace adawidth {
 class Query {
  public:
   // Takes row i, which is `prepared` if already rotated and cut to the corpus's width.
-  void load(const Corpus& corpus, const Matrix& queries, size_t i, bool prepared);
+  // If only its direction counts, an extreme norm is brought near 1, by a power of two.
+  void load(const Corpus& corpus, const Matrix& queries, size_t i, bool prepared, bool direction);
 
-  // Under cosine only the direction counts: brings an extreme norm near 1, by a power of two.
-  void tame();
-
-  // Rotates no further than is needed to make the first `width` coordinates final.
-  void rotate(size_t width, Lookahead lookahead = {});
+  // Rotates one or two queries, no further than makes their first `width` coordinates final.
+  static void rotate(Query* queries, size_t count, size_t width, Lookahead lookahead = {});
+  size_t rotated() const { return rotated_; }
 
   // After a full rotation.
   void normalise();
   const QueryBand& band(size_t index);
+  double tail_norm(size_t start);  // of the coordinates from `start` on, rounded up
 
   const float* values() const { return values_.data(); }
-  double norm(size_t start, size_t stop) const;
+  double norm(size_t stop) const;
 
   // Bounds the error of an fp32 sum of a row's products, relative to the sum of their magnitudes,
   // twice over: once for the partial sums and once for the finished score.
@@ -32,9 +32,9 @@ class Query {
 
   const Corpus* corpus_ = nullptr;
   Aligned<float> values_;
-  size_t length_ = 0, rotated_ = 0, quantised_ = 0;
-  double raw_norm_ = 0;
+  size_t rotated_ = 0, quantised_ = 0;
   std::vector<QueryBand> bands_;
+  std::vector<std::pair<size_t, double>> tails_;  // the squares left after each start asked for
 };
 
 }  // namespace adawidth

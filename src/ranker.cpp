@@ -21,12 +21,10 @@ bool sketch_serves(const Corpus& corpus, const Plan& plan) {
 
 }  // namespace
 
-void Ranker::start(const Corpus& corpus, const Plan& plan, size_t k, const Matrix& queries,
-                   size_t i, bool prepared, Trace* trace) {
-  corpus_ = &corpus, plan_ = &plan, trace_ = trace, k_ = k;
+void Ranker::start(const Corpus& corpus, const Plan& plan, size_t k, QueryQueue& queue,
+                   Trace* trace) {
+  corpus_ = &corpus, plan_ = &plan, trace_ = trace, k_ = k, queue_ = &queue, query_ = &queue.next();
   use_sketch_ = sketch_serves(corpus, plan);
-  query_.load(corpus, queries, i, prepared);
-  if (corpus.cosine) query_.tame();
   query_ready_ = false;
   best_.reset(k);
   make_room(best_partials_, plan.factors.size());
@@ -37,16 +35,8 @@ void Ranker::rank(Shortlist& shortlist) {
   const bool to_full_width = plan_->gate != Gate::kRouter;
   stage_ = width_ = 0;
   routed_width_ = to_full_width ? 0 : plan_->widths[0];
-  size_t stop = next_stop(shortlist);
-  if (!std::exchange(query_ready_, true)) {
-    const size_t width = to_full_width ? corpus_->width : stop;
-    if (corpus_->rotation)
-      query_.rotate(width, stop && use_sketch_ ? shortlist.sketch_head()
-                                               : shortlist.row_head(stop ? stop : width));
-    if (corpus_->cosine && to_full_width) query_.normalise();
-  }
   shortlist.zero_sums();
-  for (; stop; ++stage_, stop = next_stop(shortlist)) {
+  for (size_t stop; (stop = next_stop(shortlist)); ++stage_) {
     add_band(shortlist, stop);
     switch (plan_->gate) {
       case Gate::kExact:
@@ -74,29 +64,40 @@ size_t Ranker::next_stop(const Shortlist& shortlist) const {
   return stop <= full * 3 / 4 ? stop : 0;
 }
 
+// Fills the wait for a band with rotation: what is left of this query's, or else a later one's.
+void Ranker::await(Lookahead band) {
+  const bool first = !std::exchange(query_ready_, true);
+  if (!(first && queue_->complete(band))) queue_->work_while_fetching(band);
+  if (first && corpus_->cosine && plan_->gate != Gate::kRouter) query_->normalise();
+}
+
 void Ranker::add_band(Shortlist& shortlist, size_t stop) {
-  const size_t start = std::exchange(width_, stop), full = corpus_->width;
+  const size_t start = std::exchange(width_, stop);
+  const bool from_sketch = use_sketch_ && start < corpus_->bands * kBandCodes;
+  const Lookahead band =
+      from_sketch ? shortlist.sketch_band(start / kBandCodes) : shortlist.row_band(start, stop);
+  await(band);
   if (plan_->gate == Gate::kRouter) {
-    query_.rotate(stop);
-    return shortlist.add_row_band(query_, start, stop, corpus_->cosine);
+    Query::rotate(query_, 1, stop, band);
+    return shortlist.add_row_band(*query_, start, stop, corpus_->cosine);
   }
-  const float rounding = query_.rounding();
-  if (use_sketch_ && start == corpus_->bands * kBandCodes) {
+  const float rounding = query_->rounding();
+  if (use_sketch_ && !from_sketch) {
     // The few coordinates past the sketch, from the row: of the tail, only its rounding is left.
-    shortlist.add_row_band(query_, start, stop, false);
+    shortlist.add_row_band(*query_, start, stop, false);
     tail_weight_ *= rounding;
     return;
   }
   if (use_sketch_) {
     for (size_t at = start; at < stop; at += kBandCodes)
-      shortlist.add_sketch_band(query_, at / kBandCodes);
+      shortlist.add_sketch_band(*query_, at / kBandCodes);
     error_weight_ = 1;
   } else {
-    shortlist.add_row_band(query_, start, stop, true);
+    shortlist.add_row_band(*query_, start, stop, true);
     shortlist.bound_tails(rounding);
-    if (start == 0) error_weight_ = rounding * query_.norm(0, full) + kUnderflow;
+    if (start == 0) error_weight_ = rounding * query_->tail_norm(0) + kUnderflow;
   }
-  tail_weight_ = query_.norm(stop, full) * (1 + rounding) + kUnderflow;
+  tail_weight_ = query_->tail_norm(stop) * (1 + rounding) + kUnderflow;
 }
 
 // Finishes the candidates that look set to enter the top k, which raises the threshold early.
@@ -130,21 +131,18 @@ void Ranker::gate_exact(Shortlist& shortlist) {
   finish_leaders(shortlist);
   const float floor =
       std::max(best_.threshold() - kUnderflow, std::numeric_limits<float>::lowest());
-  shortlist.keep(kernels().reaching(shortlist.partials(), shortlist.size(), error_weight_,
-                                    tail_weight_, floor, shortlist.positions()));
+  shortlist.keep(error_weight_, tail_weight_, floor);
 }
 
 void Ranker::gate_cascade(Shortlist& shortlist) {
   TopK& leaders = best_partials_[stage_];
   leaders.offer(shortlist.partials().sums, shortlist.rows(), shortlist.size());
   const float factor = plan_->factors[stage_];
-  shortlist.keep(kernels().reaching(shortlist.partials(), shortlist.size(), factor * error_weight_,
-                                    factor * tail_weight_, leaders.threshold(),
-                                    shortlist.positions()));
+  shortlist.keep(factor * error_weight_, factor * tail_weight_, leaders.threshold());
 }
 
 void Ranker::gate_router(Shortlist& shortlist) {
-  const float* scores = shortlist.scores(query_, width_, corpus_->cosine);
+  const float* scores = shortlist.scores(*query_, width_, corpus_->cosine);
   if (stage_ == 0 && plan_->widths.size() > 1) {
     best_.reset(std::max(k_, kRouterDepth));
     best_.offer(scores, shortlist.rows(), shortlist.size());
@@ -162,9 +160,11 @@ void Ranker::gate_router(Shortlist& shortlist) {
 // The one place that makes full-width scores, so they are the same however a row got here.
 void Ranker::finish(Shortlist& shortlist) {
   const bool divide = corpus_->cosine && corpus_->plain;
+  await(shortlist.row_band(0, corpus_->width));
   shortlist.zero_sums();
-  shortlist.add_row_band(query_, 0, corpus_->width, divide);
-  best_.offer(shortlist.scores(query_, corpus_->width, divide), shortlist.rows(), shortlist.size());
+  shortlist.add_row_band(*query_, 0, corpus_->width, divide);
+  best_.offer(shortlist.scores(*query_, corpus_->width, divide), shortlist.rows(),
+              shortlist.size());
 }
 
 }  // namespace adawidth

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "plan.h"
+#include "query_queue.h"
 #include "shortlist.h"
 #include "topk.h"
 
@@ -9,9 +10,8 @@ namespace adawidth {
 
 class Ranker {
  public:
-  // Starts on row i of `queries`.
-  void start(const Corpus& corpus, const Plan& plan, size_t k, const Matrix& queries, size_t i,
-             bool prepared, Trace* trace);
+  // Starts on the next query of the queue.
+  void start(const Corpus& corpus, const Plan& plan, size_t k, QueryQueue& queue, Trace* trace);
 
   // Folds a shortlist into best(). It may be called again with more rows, but not under a router.
   void rank(Shortlist& shortlist);
@@ -21,6 +21,7 @@ class Ranker {
  private:
   // The coordinate where the next band ends, or 0 when it is time to finish.
   size_t next_stop(const Shortlist& shortlist) const;
+  void await(Lookahead band);
   void add_band(Shortlist& shortlist, size_t stop);
   void gate_exact(Shortlist& shortlist);
   void gate_cascade(Shortlist& shortlist);
@@ -32,7 +33,8 @@ class Ranker {
   const Plan* plan_ = nullptr;
   Trace* trace_ = nullptr;
   size_t k_ = 0;
-  Query query_;
+  QueryQueue* queue_ = nullptr;
+  Query* query_ = nullptr;
   bool query_ready_ = false, use_sketch_ = false;
 
   size_t stage_ = 0, width_ = 0, routed_width_ = 0;

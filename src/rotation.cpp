@@ -40,37 +40,42 @@ void solve_mixing(const float* vectors, size_t count, size_t dim, ReflectionBloc
 Rotation::Rotation(const float* vectors, size_t count, size_t dim) : dim_(dim) {
   if (dim < 1 || dim > kMaxWidth || count > dim)
     throw std::invalid_argument("a rotation needs 1 to 16384 dimensions and no more reflections");
-  const auto block_words = [&](size_t start) { return (round_up(dim, kRun) - start) * kBlock / 2; };
+  const size_t length = round_up(dim, kRun);
+  const auto block_size = [&](size_t first) { return (length - first / kRun * kRun) * kBlock; };
   size_t total = 0;
-  for (size_t first = 0; first < count; first += kBlock) total += block_words(first / kRun * kRun);
-  words_.resize(total);
-  uint32_t* words = words_.data();
-  for (size_t first = 0; first < count; first += kBlock) {
-    ReflectionBlock block{words, first / kRun * kRun, {}};
+  for (size_t first = 0; first < count; first += kBlock) total += block_size(first);
+  halves_.resize(total);
+  char* halves = reinterpret_cast<char*>(halves_.data());
+  for (size_t first = 0; first < count; halves += 2 * block_size(first), first += kBlock) {
+    ReflectionBlock block{halves, first / kRun * kRun, {}};
     const size_t size = std::min(kBlock, count - first);
     for (size_t j = 0; j < size; ++j) {
-      for (size_t at = 0; at < dim; ++at) {
-        const uint32_t bits = bit_cast<uint32_t>(vectors[(first + j) * dim + at] + 0.0f);
-        if (bits & (at < first + j ? ~0u : 0xffffu))
-          throw std::invalid_argument("reflection vectors must be triangular and bfloat16");
-        if (at < block.start) continue;
-        const size_t run = (at - block.start) / kRun, half = kRun / 2;
-        words[(run * kBlock + j) * half + at % half] |= at % kRun < half ? bits >> 16 : bits;
+      const float* vector = vectors + (first + j) * dim;
+      bool valid = std::all_of(vector, vector + first + j, [](float value) { return value == 0; });
+      for (size_t run = block.start; run < dim; run += kRun) {
+        const size_t values = std::min(kRun, dim - run);
+        char* packed = halves + 2 * ((run - block.start) * kBlock + j * kRun);
+        float unpacked[kRun];
+        kernels().narrow(vector + run, values, packed);
+        kernels().widen(packed, values, unpacked);
+        valid &= std::equal(unpacked, unpacked + values, vector + run);
       }
+      if (!valid) throw std::invalid_argument("reflection vectors must be triangular and fit fp16");
     }
     solve_mixing(vectors + first * dim, size, dim, block);
     blocks_.push_back(block);
-    words += block_words(block.start);
   }
 }
 
-void Rotation::apply(float* x, size_t done, size_t stop, Lookahead lookahead) const {
+size_t Rotation::apply(float* const* vectors, size_t count, size_t done, size_t stop,
+                       Lookahead lookahead) const {
   const auto blocks_for = [&](size_t width) {
     return std::min(blocks_.size(), round_up(width, kBlock) / kBlock);
   };
-  const size_t first = blocks_for(done), last = blocks_for(stop);
+  const size_t first = blocks_for(done), last = blocks_for(stop), length = round_up(dim_, kRun);
   if (first < last)
-    kernels().reflect(&blocks_[first], last - first, x, round_up(dim_, kRun), lookahead);
+    kernels().reflect(&blocks_[first], last - first, vectors, count, length, lookahead);
+  return last == blocks_.size() ? dim_ : last * kBlock;
 }
 
 }  // namespace adawidth

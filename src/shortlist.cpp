@@ -92,10 +92,14 @@ const char* const* Shortlist::locate(const Column& column, size_t offset) {
   return addresses;
 }
 
-Lookahead Shortlist::sketch_head() { return {locate(corpus_->sketch_head, 0), size_, kBandBytes}; }
+Lookahead Shortlist::sketch_band(size_t band) {
+  const char* const* bands = band ? locate(corpus_->sketch_rest, (band - 1) * kBandBytes)
+                                  : locate(corpus_->sketch_head, 0);
+  return {bands, size_, 0, kBandBytes};
+}
 
-Lookahead Shortlist::row_head(size_t width) {
-  return {locate(corpus_->rows, 0), size_, std::min(2 * width, 2 * kLine)};
+Lookahead Shortlist::row_band(size_t start, size_t stop) {
+  return {locate(corpus_->rows, 0), size_, 2 * start, 2 * (stop - start)};
 }
 
 void Shortlist::record(size_t offset, size_t bytes, size_t width) {
@@ -106,9 +110,7 @@ void Shortlist::record(size_t offset, size_t bytes, size_t width) {
 }
 
 void Shortlist::add_sketch_band(Query& query, size_t band) {
-  const char* const* bands = band ? locate(corpus_->sketch_rest, (band - 1) * kBandBytes)
-                                  : locate(corpus_->sketch_head, 0);
-  kernels().dot_sketch(query.band(band), bands, size_, partials());
+  kernels().dot_sketch(query.band(band), sketch_band(band).rows, size_, partials());
   record(0, kBandBytes, (band + 1) * kBandCodes);
 }
 
@@ -162,7 +164,7 @@ void Shortlist::bound_tails(float rounding) {
 const float* Shortlist::scores(const Query& query, size_t width, bool divide) {
   float* scores = divide ? cosines_.data() : sums_.data();
   if (divide) {
-    const double norm = query.norm(0, width);
+    const double norm = query.norm(width);
     kernels().cosines(sums_.data(), squares_.data(), size_, norm > 1e-30 ? 1 / norm : 0, scores);
   }
   if (!corpus_->plain) return scores;
@@ -192,26 +194,14 @@ float Shortlist::rescue(const Query& query, size_t i, size_t width, bool divide)
   if (!divide)
     throw std::invalid_argument("the score of " + docs.place(rows_[i]) + " overflows float32" +
                                 "; scale the documents or the queries down");
-  const double norms =
-      query.norm(0, width) * std::sqrt(kernels().sum_squares(&gathered_[0], width));
+  const double norms = query.norm(width) * std::sqrt(kernels().sum_squares(&gathered_[0], width));
   return norms > 0 ? float(sum / norms) : 0;
 }
 
-void Shortlist::keep(size_t count) {
-  if (count == size_) return;
-  const uint32_t* positions = positions_.data();
-  const auto pack = [&](auto* values) {
-    for (size_t i = 0; i < count; ++i) values[i] = values[positions[i]];
-  };
-  pack(rows_.data());
-  pack(sums_.data());
-  if (has_squares_) {
-    pack(squares_.data());
-  } else {
-    pack(errors_.data());
-    pack(tails_.data());
-  }
-  size_ = count, located_ = nullptr;
+void Shortlist::keep(float error_weight, float tail_weight, float floor) {
+  size_ =
+      kernels().keep_reaching(partials(), size_, error_weight, tail_weight, floor, rows_.data());
+  located_ = nullptr;
 }
 
 }  // namespace adawidth

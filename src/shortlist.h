@@ -20,12 +20,14 @@ class Shortlist {
 
   size_t size() const { return size_; }
   const uint32_t* rows() const { return rows_.data(); }
-  Partials partials() { return {sums_.data(), errors_.data(), tails_.data()}; }
+  Partials partials() {
+    return {sums_.data(), errors_.data(), tails_.data(), has_squares_ ? squares_.data() : nullptr};
+  }
   uint32_t* positions() { return positions_.data(); }
 
-  // The start of each row's first band, for fetching it early.
-  Lookahead sketch_head();
-  Lookahead row_head(size_t width);
+  // Where a band lies, for fetching it early.
+  Lookahead sketch_band(size_t band);
+  Lookahead row_band(size_t start, size_t stop);
 
   void add_sketch_band(Query& query, size_t band);
   void add_row_band(const Query& query, size_t start, size_t stop, bool with_squares);
@@ -37,8 +39,8 @@ class Shortlist {
   // Throws std::invalid_argument where a plain matrix gives one that is not finite.
   const float* scores(const Query& query, size_t width, bool divide);
 
-  // Keeps the candidates at positions()[:count], which ascend.
-  void keep(size_t count);
+  // Keeps those whose sum + error_weight * error + tail_weight * tail reaches the floor.
+  void keep(float error_weight, float tail_weight, float floor);
 
  private:
   const char* const* locate(const Column& column, size_t offset);

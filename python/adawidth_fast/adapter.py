@@ -12,7 +12,7 @@ import numpy as np
 import safetensors.numpy
 
 from . import _core
-from .arrays import Floats, as_matrix, as_vectors, is_tensor, to_tensor
+from .arrays import Array, Floats, as_matrix, as_vectors, is_tensor, to_tensor
 from .checks import Metric, require, thread_count, whole_number
 from .closed_form import principal_directions, reflections_onto, sample_rows, unit_energy
 from .files import replace_file
@@ -29,8 +29,12 @@ class Adapter:
     It is a product of Householder reflections. Make one with `fit`, `train` or `identity`.
     """
 
-    def __init__(self, vectors: Floats) -> None:
-        self.vectors: Floats = np.array(vectors, np.float32, order="C")  # (reflections, dim)
+    def __init__(self, vectors: Array) -> None:
+        """`vectors` is (reflections, dim), and vector j is zero before coordinate j."""
+        # As fp16 the rotation stays in the L2 cache. Any vector gives an exact reflection, so
+        # rounding tilts each direction by about 0.0003 and leaves the product orthogonal.
+        halves = np.asarray(vectors, np.float16)
+        self.vectors: Floats = halves.astype(np.float32, order="C") + np.float32(0)  # no -0
         self.vectors.flags.writeable = False
         self._native = _core.Rotation(self.vectors)
 
@@ -115,7 +119,7 @@ class Adapter:
 
     def to_bytes(self) -> bytes:
         """The adapter in safetensors format."""
-        return safetensors.numpy.save({"reflections": self.vectors})
+        return safetensors.numpy.save({"reflections": self.vectors.astype(np.float16)})
 
     @classmethod
     def from_bytes(cls, data: bytes, source: str = "data") -> Adapter:

@@ -50,16 +50,9 @@ def principal_directions(sample: Floats, count: int) -> Array:
     return directions
 
 
-def reflections_onto(directions: Array) -> Floats:
+def reflections_onto(directions: Array) -> Array:
     """Householder vectors, as rows, whose product's first columns are `directions` up to sign."""
     packed, scales = np.linalg.qr(np.asarray(directions, np.float64), mode="raw")
-    vectors = np.triu(packed, 1) + np.eye(*packed.shape)
-    return to_bfloat16(vectors * (scales != 0)[:, None])
-
-
-def to_bfloat16(values: Array) -> Floats:
-    # Half the bytes keep the rotation in the L2 cache. Any vector gives an exact reflection, so
-    # rounding tilts each direction by about 0.002 and leaves the product orthogonal.
-    flushed = np.where(abs(values) < 1e-12, 0, values)
-    bits = np.ascontiguousarray(flushed, np.float32).view(np.uint32)
-    return ((bits + np.uint32(0x8000)) & np.uint32(0xFFFF0000)).view(np.float32)
+    vectors: Array = np.triu(packed, 1) + np.eye(*packed.shape)
+    vectors[scales == 0] = 0
+    return vectors

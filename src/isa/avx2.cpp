@@ -36,10 +36,10 @@ struct SetBits {
 };
 constexpr SetBits kSetBits;
 
-inline size_t append_positions(Ints mask, uint32_t first, uint32_t* positions) {
+inline size_t pack(Ints mask, Words values, void* to) {
   const unsigned bits = _mm256_movemask_ps(__m256(mask));
   const __m128i lanes = _mm_cvtsi64_si128(load<int64_t>(kSetBits.lanes[bits]));
-  store(positions, Words(_mm256_cvtepu8_epi32(lanes)) + first);
+  store(to, _mm256_permutevar8x32_epi32(__m256i(values), _mm256_cvtepu8_epi32(lanes)));
   return __builtin_popcount(bits);
 }
 

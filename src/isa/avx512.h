@@ -45,9 +45,9 @@ inline Ints band_products(const int16_t* query, const char* band) {
   return Ints(sums);
 }
 
-inline size_t append_positions(Ints mask, uint32_t first, uint32_t* positions) {
+inline size_t pack(Ints mask, Words values, void* to) {
   const __mmask16 bits = _mm512_test_epi32_mask(__m512i(mask), __m512i(mask));
-  store(positions, _mm512_maskz_compress_epi32(bits, __m512i(Words(lane_numbers()) + first)));
+  store(to, _mm512_maskz_compress_epi32(bits, __m512i(values)));
   return __builtin_popcount(bits);
 }
 

@@ -92,7 +92,7 @@ void dot(const float* query, const char* const* rows, size_t count, size_t start
 }
 
 void dot_sketch(const QueryBand& query, const char* const* bands, size_t count, Partials out) {
-  constexpr size_t kAhead = 24;
+  constexpr size_t kAhead = 16;
   const QueryBand weights = query;  // a copy cannot alias the sums, so it stays in registers
   for (size_t i = 0; i < kAhead && i < count; ++i) prefetch(bands[i], kBandBytes);
   for (size_t i = 0; i < count; i += 4) {

@@ -6,27 +6,52 @@
 namespace adawidth {
 namespace {
 
-template <class ValuesAt>
-inline size_t positions_reaching(size_t count, float floor, uint32_t* positions, ValuesAt values) {
+// Calls take(mask, i, found) for each vector of values, with the lanes that reach the floor set.
+// `take` returns how many those are.
+template <class ValuesAt, class Take>
+inline size_t each_reaching(size_t count, float floor, ValuesAt values, Take take) {
   size_t found = 0, i = 0;
-  for (; i + kLanes <= count; i += kLanes)
-    found += append_positions(values(i) >= floor, i, positions + found);
-  const Ints inside = lane_numbers() < int32_t(count - i);
-  return found + append_positions((values(i) >= floor) & inside, i, positions + found);
+  for (; i + kLanes <= count; i += kLanes) found += take(values(i) >= floor, i, found);
+  return found + take((values(i) >= floor) & (lane_numbers() < int32_t(count - i)), i, found);
+}
+
+inline auto bounds_of(Partials partials, float error_weight, float tail_weight) {
+  return [=](size_t i) {
+    const Floats errors = load<Floats>(partials.errors + i) * error_weight;
+    return load<Floats>(partials.sums + i) +
+           multiply_add(load<Floats>(partials.tails + i), splat(tail_weight), errors);
+  };
+}
+
+inline auto positions_to(uint32_t* positions) {
+  return [=](Ints mask, uint32_t i, size_t found) {
+    return pack(mask, Words(lane_numbers()) + i, positions + found);
+  };
 }
 
 size_t reaching(Partials partials, size_t count, float error_weight, float tail_weight, float floor,
                 uint32_t* positions) {
-  return positions_reaching(count, floor, positions, [=](size_t i) {
-    const Floats errors = load<Floats>(partials.errors + i) * error_weight;
-    return load<Floats>(partials.sums + i) +
-           multiply_add(load<Floats>(partials.tails + i), splat(tail_weight), errors);
+  const auto bounds = bounds_of(partials, error_weight, tail_weight);
+  return each_reaching(count, floor, bounds, positions_to(positions));
+}
+
+size_t keep_reaching(Partials partials, size_t count, float error_weight, float tail_weight,
+                     float floor, uint32_t* rows) {
+  const auto bounds = bounds_of(partials, error_weight, tail_weight);
+  // Row bands rebuild the errors from the squares, so only one of the two has to move.
+  float* const carried = partials.squares ? partials.squares : partials.errors;
+  return each_reaching(count, floor, bounds, [=](Ints mask, size_t i, size_t found) {
+    const auto move = [&](auto* values) {
+      return pack(mask, load<Words>(values + i), values + found);
+    };
+    move(partials.sums), move(partials.tails), move(carried);
+    return move(rows);
   });
 }
 
 size_t at_least(const float* values, size_t count, float floor, uint32_t* positions) {
-  return positions_reaching(count, floor, positions,
-                            [=](size_t i) { return load<Floats>(values + i); });
+  const auto values_at = [=](size_t i) { return load<Floats>(values + i); };
+  return each_reaching(count, floor, values_at, positions_to(positions));
 }
 
 // The k-th largest of the maxima of kGroups disjoint groups.

@@ -37,8 +37,8 @@ inline Ints band_products(const int16_t* query, const char* band) {
   return Ints{sum};
 }
 
-inline size_t append_positions(Ints mask, uint32_t first, uint32_t* positions) {
-  return append_lane_by_lane(mask, first, positions);
+inline size_t pack(Ints mask, Words values, void* to) {
+  return pack_lane_by_lane(mask, values, to);
 }
 
 }  // namespace

@@ -31,11 +31,11 @@ inline Floats select(Ints mask, Floats yes, Floats no) {
   return Floats((mask & Ints(yes)) | (~mask & Ints(no)));
 }
 
-// Appends the positions of the set lanes, for instruction sets with no way to pack a vector.
-inline size_t append_lane_by_lane(Ints mask, uint32_t first, uint32_t* positions) {
+// Stores the set lanes side by side, for instruction sets with no way to pack a vector.
+inline size_t pack_lane_by_lane(Ints mask, Words values, void* to) {
   size_t count = 0;
-  for (uint32_t lane = 0; lane < kLanes; ++lane) {
-    positions[count] = first + lane;
+  for (size_t lane = 0; lane < kLanes; ++lane) {
+    store(static_cast<uint32_t*>(to) + count, uint32_t{values[lane]});
     count -= mask[lane];
   }
   return count;

@@ -25,6 +25,7 @@ class Router(Plan):
     space: Space
     widths: tuple[int, ...]
     price: float
+    mean_width: float  # as realised on the queries that it was fitted to
     features: Array = field(repr=False)  # uint8, (len(widths) - 1, trees, 2**depth - 1)
     thresholds: Floats = field(repr=False)  # the same shape; at most this goes left
     leaves: Floats = field(repr=False)  # (len(widths) - 1, trees, 2**depth)

@@ -97,12 +97,17 @@ def _labels(store: Any, queries: Any, candidates: Any, qrels: Qrels | None) -> d
     }
 
 
+def _stages(gains: Floats, extra: Array, price: float) -> Array:
+    net = np.pad(gains - np.float32(price) * extra.astype(np.float32), ((0, 0), (1, 0)))
+    stages: Array = net.argmax(axis=1)
+    return stages
+
+
 def _fit_price(gains: Floats, extra: Array, spent: Array, budget: float) -> float:
     """The price at which the mean of spent[chosen stage] is nearest the budget."""
 
     def overspend(price: float) -> float:
-        net = np.pad(gains - np.float32(price) * extra.astype(np.float32), ((0, 0), (1, 0)))
-        return float(spent[net.argmax(axis=1)].mean() - budget)
+        return float(spent[_stages(gains, extra, price)].mean() - budget)
 
     beyond = 4.0  # gains are within about 1, so these prices widen everyone and no one
     if not spent[0] < budget < spent[-1]:
@@ -160,5 +165,7 @@ def fit_router(
         for quality, coordinates in zip(wider, extra[1:], strict=True)
     ]
     arrays = [np.array([[tree[part] for tree in trees] for trees in forests]) for part in range(3)]
-    price = _fit_price(_core.Forest(*arrays).predict(features), extra[1:], spent, budget)
-    return Router(store._space, ladder, price, *arrays)
+    gains = _core.Forest(*arrays).predict(features)
+    price = _fit_price(gains, extra[1:], spent, budget)
+    realised = float(np.array(ladder)[_stages(gains, extra[1:], price)].mean())
+    return Router(store._space, ladder, price, realised, *arrays)
