@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from tqdm import tqdm
 
+from ..adapter import Adapter
+from ..plans import Plan
 from .catalog import Catalog
 from .commit import Commit
+from .drift import sample_of
 from .encoder import Chunk, Encoder
 from .manifest import Manifest
+from .plans import suits
 from .snapshot import Snapshot, filled
-from .source import Source
+from .source import STREAM_SAMPLE_VALUES, Source, encoder_for, fit_adapter
 from .writing import write_chunks, write_description
 
 
@@ -21,22 +26,45 @@ def check_count(rows: int | None, ids: int) -> None:
         raise ValueError(f"docs has {rows} rows but ids has {ids}; pass one id for each row")
 
 
+@dataclass(frozen=True, eq=False)
 class Build:
-    """`catalog` holds the documents' ids, or is None to number them."""
+    source: Source
+    encoder: Encoder
+    catalog: Catalog | None  # the documents' ids, or None to number them
+    plans: Mapping[str, Plan]
+    progress: bool | None
 
-    def __init__(
-        self, source: Source, encoder: Encoder, catalog: Catalog | None, progress: bool | None
-    ) -> None:
-        self.source, self.encoder, self.catalog, self.progress = source, encoder, catalog, progress
-        self.expected = source.count if catalog is None else catalog.size
+    @classmethod
+    def refitting(
+        cls, view: Snapshot, queries: Any, adapter: Adapter | None, progress: bool | None
+    ) -> Build:
+        """The live rows of `view` under a new adapter."""
+        old, live = view.encoder, view.catalog.live_rows
+        if old.width < old.adapter.dim:
+            raise ValueError(
+                f"this store kept {old.width} of {old.adapter.dim} coordinates, and a refit needs "
+                "them all; call Store.build on the original documents"
+            )
+        if adapter is not None and queries is not None:
+            raise ValueError("queries would only guide a new adapter; pass adapter or queries")
+        sample = old.restored(sample_of(view, live, max(STREAM_SAMPLE_VALUES // old.width, 4096)))
+        adapter = fit_adapter(sample, old.metric, queries) if adapter is None else adapter
+        encoder = encoder_for(sample, adapter, old.metric, None, old.scales is not None)
+        source = Source(old.restored(chunk["rows"]) for chunk in view.chunks(live))
+        plans = {name: plan for name, plan in view.plans.items() if suits(plan, encoder.space)}
+        return cls(source, encoder, view.catalog.compacted(), plans, progress)
 
-    def in_memory(self, plans: Any) -> Snapshot:
+    @property
+    def expected(self) -> int | None:
+        return self.source.count if self.catalog is None else self.catalog.size
+
+    def in_memory(self) -> Snapshot:
         columns = filled(self.encoder, self._chunks(), self.expected)
-        return Snapshot.of(self.encoder, columns, self._catalog(len(columns["rows"])), plans)
+        return Snapshot.of(self.encoder, columns, self._catalog(len(columns["rows"])), self.plans)
 
-    def into(self, commit: Commit, plans: Any, lineage: str) -> Manifest:
+    def into(self, commit: Commit, lineage: str) -> Manifest:
         count = write_chunks(commit, self.encoder, self._chunks())
-        return write_description(commit, self.encoder, self._catalog(count), plans, lineage)
+        return write_description(commit, self.encoder, self._catalog(count), self.plans, lineage)
 
     def _chunks(self) -> Iterator[Chunk]:
         with tqdm(

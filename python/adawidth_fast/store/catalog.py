@@ -17,6 +17,7 @@ from .keys import IDS_AT_ONCE, IdKind, as_string_lists, checked_integers, kind_o
 
 COLUMN_TYPES = {"keys": np.int64, "text": np.uint8, "removals": np.uint32}
 TABLE_BYTES_A_ROW = 32
+_ROW_NUMBERS = 2**53
 _TABLE_RATIO = 8  # each table has over this many times the rows of the next
 
 
@@ -163,6 +164,11 @@ class Catalog:
             raise ValueError(
                 f"that makes {grown.size} rows, above a store's limit of {_core.MAX_ROWS}; "
                 "compact it, or use a ShardedStore"
+            )
+        if grown.next_number > _ROW_NUMBERS:
+            raise ValueError(
+                f"ids holds {grown.next_number - 1}, but this store's ids are row numbers, which "
+                f"end at {_ROW_NUMBERS - 1}; build a store with ids= to choose your own"
             )
         if self.removed is None or len(self.removed) * 8 >= grown.size:
             return grown

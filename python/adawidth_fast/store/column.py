@@ -22,7 +22,7 @@ def allocate(shape: tuple[int, ...], dtype: Any) -> Array:
     alignment = HUGE_PAGE if size >= HUGE_PAGE else _BAND_ALIGNMENT
     raw = np.empty(size + alignment, np.uint8)
     start = -raw.ctypes.data % alignment
-    return raw[start : start + size].view(dtype).reshape(shape)
+    return np.reshape(raw[start : start + size].view(dtype), shape)
 
 
 def bytes_of(array: Array) -> Array:

@@ -152,12 +152,17 @@ def committing(path: Path) -> Iterator[Commit]:
     folder = target if target.exists() else _new_draft(target)
     try:
         _check_replaceable(folder)
+        if (folder / LOCK).is_symlink():  # as in a copy made of links; filelock refuses those
+            (folder / LOCK).unlink(missing_ok=True)
         with FileLock(folder / LOCK).acquire(poll_interval=0.002):
             commit = Commit(folder, target)
             try:
                 yield commit
             finally:
                 commit.close()
+                with suppress(OSError):
+                    if os.listdir(folder) == [LOCK]:  # a failed first save into an empty folder
+                        (folder / LOCK).unlink()
     finally:
         if folder != target:
             shutil.rmtree(folder, ignore_errors=True)

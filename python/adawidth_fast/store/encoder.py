@@ -28,17 +28,30 @@ def rows_at_once(dim: int) -> int:
     return _VALUES_AT_ONCE // dim
 
 
+def leading_width(width: int) -> int:
+    return min(64, max(width // 4, 1))
+
+
+def packed_share(rows: Array) -> float | None:
+    """The share of rotated rows' energy in their leading coordinates; None if they have none."""
+    energy = np.square(rows, dtype=np.float32).sum(0, dtype=np.float64)
+    total = energy.sum()
+    return min(float(energy[: leading_width(len(energy))].sum() / total), 1.0) if total else None
+
+
 @dataclass(frozen=True, eq=False)
 class Encoder:
     adapter: Adapter
     metric: Metric
     width: int
     scales: Floats | None  # the sketch's, for each coordinate; None without a sketch
+    packed_share: float | None = None  # of the rows at the build, for the drift report
 
-    @classmethod
-    def of(cls, adapter: Adapter, metric: Metric, width: int, sketch: bool) -> Encoder:
-        sketched = sketch and _core.sketch_bands(width)
-        return cls(adapter, metric, width, np.ones(width, np.float32) if sketched else None)
+    def with_sketch(self) -> Encoder:
+        """With a sketch of even scales, unless the rows are too narrow for one."""
+        if not _core.sketch_bands(self.width):
+            return self
+        return replace(self, scales=np.ones(self.width, np.float32))
 
     @cached_property
     def space(self) -> Space:

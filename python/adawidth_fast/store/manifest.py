@@ -53,6 +53,7 @@ class Manifest:
     width: int
     rows: int
     sketch: int  # the sketch's version; 0 for none
+    packed_share: float | None
     id_kind: IdKind
     id_seed: int
     numbered: int
@@ -130,16 +131,20 @@ def parse(text: bytes, folder: Path) -> Manifest:
         raise damaged(file, "it gives one file two roles")
     if field(content, "width", _core.MAX_WIDTH) == 0:
         raise damaged(file, f"width is 0, where 1 to {_core.MAX_WIDTH} is expected")
+    share = content.get("packed_share")
+    if share is not None and not (type(share) is float and 0 <= share <= 1):
+        raise damaged(file, f"packed_share is {share!r:.80}, where 0.0 to 1.0 is expected")
     return Manifest(
         lineage=field(content, "lineage", re.compile("[0-9a-f]{16}")),
         metric=field(content, "metric", ("ip", "cosine")),
         width=content["width"],
         rows=field(content, "rows", 2**63),
         sketch=field(content, "sketch", 2**31),
+        packed_share=share,
         id_kind=field(content, "id_kind", ("rows", "integers", "strings")),
         id_seed=field(content, "id_seed", 2**53),
         numbered=field(content, "numbered", _core.MAX_ROWS),
-        next_number=field(content, "next_number", 2**63),
+        next_number=field(content, "next_number", 2**53),
         files=files,
     )
 

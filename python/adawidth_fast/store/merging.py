@@ -11,7 +11,7 @@ from ..arrays import Array, Rows
 from ..plans import Plan
 from .catalog import Catalog
 from .encoder import Chunk, Encoder
-from .plans import check_suits
+from .plans import suits
 from .reading import Home
 from .snapshot import Snapshot, extended, filled
 
@@ -60,10 +60,8 @@ class Changes:
         columns = extended(view.columns, chunks, len(self.ids))
         plans = {name: plan for name, plan in {**view.plans, **self.plans}.items() if plan}
         for name, plan in plans.items():
-            try:
-                check_suits(plan, view.encoder.space)
-            except ValueError as error:
-                raise conflict(home, f"refitted it, and plans[{name!r}] no longer suits") from error
+            if not suits(plan, view.encoder.space):
+                raise conflict(home, f"refitted it, so that plans[{name!r}] no longer suits")
         return view.changed(columns=columns, catalog=catalog, plans=plans)
 
     def _merged_catalog(self, home: Home) -> Catalog:

@@ -19,6 +19,14 @@ def check_suits(plan: Plan, space: Space) -> None:
     plan._for(space, plan.k if isinstance(plan, Cascade) else 1)
 
 
+def suits(plan: Plan, space: Space) -> bool:
+    try:
+        check_suits(plan, space)
+    except ValueError:
+        return False
+    return True
+
+
 def check_named_plan(name: str, plan: Plan, space: Space) -> None:
     if not isinstance(name, str) or not 0 < len(name) <= _LONGEST_NAME:
         raise TypeError(f"a plan's name is {name!r:.80}; use 1 to {_LONGEST_NAME} characters")

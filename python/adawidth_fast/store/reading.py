@@ -165,8 +165,11 @@ class _Loader:
         adapter = self.decoded("adapter", Adapter.from_bytes, lambda old: old.encoder.adapter)
         if manifest.width > adapter.dim:
             raise self.refuse(f"width is {manifest.width}, but the adapter has {adapter.dim}")
-        if manifest.sketch != SKETCH_VERSION:
-            return Encoder(adapter, manifest.metric, manifest.width, None)
+        scales = self.scales() if manifest.sketch == SKETCH_VERSION else None
+        return Encoder(adapter, manifest.metric, manifest.width, scales, manifest.packed_share)
+
+    def scales(self) -> Array:
+        manifest = self.manifest
         scales = self.column("sketch-scales", np.float32, manifest.width).whole().copy()
         entry = self.entry("sketch-scales")
         _check_sum(self.folder / entry.name, scales, entry)
@@ -174,7 +177,7 @@ class _Loader:
             raise damaged(self.folder / entry.name, "a scale is outside 2**-12 to 1")
         if not _core.sketch_bands(manifest.width):
             raise self.refuse(f"width is {manifest.width}, too narrow for its sketch")
-        return Encoder(adapter, manifest.metric, manifest.width, scales)
+        return scales
 
     def plans(self, encoder: Encoder) -> Iterator[tuple[str, Plan]]:
         for role in self.manifest.files:
@@ -247,7 +250,7 @@ def _sketched_afresh(
     encoder: Encoder, columns: dict[str, Column]
 ) -> tuple[Encoder, dict[str, Column]]:
     rows, norms = columns["rows"].whole(), columns["norms"].whole()
-    encoder = Encoder.of(encoder.adapter, encoder.metric, encoder.width, True).scaled_for(rows)
+    encoder = encoder.with_sketch().scaled_for(rows)
     step = rows_at_once(encoder.width)
     chunks = (
         encoder.chunk(rows[first : first + step], norms[first : first + step])

@@ -111,7 +111,7 @@ class SavedStore(CpuBackend):
         folder = as_folder(self.path if path is None else path)
         with self._lock, committing(folder) as commit:
             if self._home is not None and not self._is_home(folder):
-                self._home.verify()  # new checksums must not vouch for damaged rows
+                self._verify_mapped()
                 commit.publish(write_whole(commit, self._view, new_token()))
                 return
             home = self._home_to_continue(commit, overwrite)
@@ -119,16 +119,19 @@ class SavedStore(CpuBackend):
             if home is not None and self._can_append(commit, home):
                 manifest = write_changes(commit, view, home)
             else:
-                if self._is_mapped and self._home:
-                    self._home.verify()
-                else:
-                    view = view.compacted()
+                self._verify_mapped()
+                view = view if self._is_mapped else view.compacted()
                 manifest = write_whole(commit, view, home.manifest.lineage if home else new_token())
             self._finish(commit, manifest, folder, None if self._is_mapped else view)
 
     @property
     def _is_mapped(self) -> bool:
         return self._home is not None and bool(self._home.mapped)
+
+    def _verify_mapped(self) -> None:
+        """Comes before rows are copied, so that new checksums never vouch for damaged ones."""
+        if self._home is not None:
+            self._home.verify()
 
     def _home_to_continue(self, commit: Commit, overwrite: bool) -> Home | None:
         """Catch up with the folder's latest commit. None if that is to be replaced instead."""

@@ -4,15 +4,20 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from .. import _core
 from ..adapter import Adapter
 from ..arrays import Array, Floats, as_matrix, is_tensor
 from ..checks import Metric
-from ..closed_form import SAMPLE_VALUES, sample_rows
-from .encoder import Chunk, Encoder, refuse_underflow, rows_at_once
+from ..closed_form import sample_rows
+from .encoder import Chunk, Encoder, packed_share, refuse_underflow, rows_at_once
+
+STREAM_SAMPLE_VALUES = 2**24  # how much of a stream is held back to fit on
 
 
 def is_matrix(docs: Any) -> bool:
@@ -31,24 +36,24 @@ def _holds_rows(item: Any) -> bool:
 class Source:
     """Documents to be read once, after a look at a sample of them."""
 
-    def __init__(self, docs: Any, count: int | None = None) -> None:
+    def __init__(self, docs: Any) -> None:
         self._matrix = _sliceable(docs, "docs") if is_matrix(docs) else None
-        self.count = count if self._matrix is None else len(self._matrix)
-        self.dim: int | None = None
+        self.count = None if self._matrix is None else len(self._matrix)
         self._rest = self._pieces(docs if self._matrix is None else [self._matrix])
         self._seen: deque[Array] = deque()
 
     def _pieces(self, batches: Iterable[Any]) -> Iterator[Array]:
+        dim = 0
         for number, batch in enumerate(batches):
             name = "docs" if self._matrix is not None else f"batch {number} of docs"
             batch = _sliceable(batch, name)
-            self.dim = self.dim or int(batch.shape[1])
-            if batch.shape[1] != self.dim or not self.dim:
+            dim = dim or batch.shape[1]
+            if batch.shape[1] != dim:
                 raise ValueError(
-                    f"{name} has {batch.shape[1]} dimensions; pass vectors of one model, "
-                    f"with {self.dim or 'at least 1'}"
+                    f"{name} has {batch.shape[1]} dimensions but batch 0 has {dim}; "
+                    "embed them all with the same model"
                 )
-            step = max(rows_at_once(self.dim), 1)
+            step = rows_at_once(dim)
             for first in range(0, max(len(batch), 1), step):
                 yield as_matrix(batch[first : first + step], name)
 
@@ -57,41 +62,15 @@ class Source:
             yield self._seen.popleft()
         yield from self._rest
 
-    def sample(self) -> Floats:
-        """Rows from all over a matrix, or the first rows of a stream."""
+    def sample(self) -> Floats | None:
+        """Rows from all over a matrix, or the first rows of a stream; None without any batch."""
         if self._matrix is not None:
             return sample_rows(self._matrix, "docs")
         values = sum(piece.size for piece in self._seen)
-        while values < SAMPLE_VALUES // 2 and (piece := next(self._rest, None)) is not None:
+        while values < STREAM_SAMPLE_VALUES and (piece := next(self._rest, None)) is not None:
             self._seen.append(piece.copy())  # the producer may reuse its buffer
             values += piece.size
-        if not self._seen:
-            raise ValueError(
-                "docs has no batches, so its dimension is unknown; for an empty store pass "
-                "numpy.empty((0, dimensions)), or an adapter"
-            )
-        return sample_rows(np.concatenate(self._seen), "docs")
-
-    def fitted_encoder(
-        self, adapter: Adapter | None, metric: Metric, width: int | None, sketch: bool
-    ) -> Encoder:
-        """An encoder for these documents, with the closed-form adapter unless one is given."""
-        if adapter is not None and not isinstance(adapter, Adapter):
-            raise TypeError(
-                f"adapter={adapter!r} is not an Adapter; pass Adapter.fit(docs), "
-                "Adapter.load(path) or None"
-            )
-        if adapter is None:
-            adapter = fit_adapter(self.sample(), metric)
-        encoder = Encoder.of(adapter, metric, adapter.checked_width(width), sketch)
-        if encoder.scales is None or not self._has_batches():
-            return encoder
-        return scaled_for_sample(encoder, self.sample())
-
-    def _has_batches(self) -> bool:
-        if self._matrix is None and not self._seen:
-            self._seen.extend(piece.copy() for _, piece in zip([0], self._rest, strict=False))
-        return self._matrix is not None or bool(self._seen)
+        return sample_rows(np.concatenate(self._seen), "docs") if self._seen else None
 
     def chunks(self, encoder: Encoder, earlier_norms: Iterable[Floats] = ()) -> Iterator[Chunk]:
         """The columns' values. `earlier_norms` are those of the rows that these will join."""
@@ -109,11 +88,39 @@ class Source:
 def _sliceable(docs: Any, name: str) -> Any:
     """`docs` as a matrix. An array of another type is left to be converted piece by piece."""
     if type(docs) in (np.ndarray, np.memmap) and docs.ndim == 2 and docs.dtype.kind in "fiub":
-        return np.asarray(docs)
-    return as_matrix(docs.cpu() if is_tensor(docs) else docs, name)
+        matrix = np.asarray(docs)
+    else:
+        matrix = as_matrix(docs.cpu() if is_tensor(docs) else docs, name)
+    if not 0 < matrix.shape[1] <= _core.MAX_WIDTH:
+        raise ValueError(
+            f"{name} has {matrix.shape[1]} dimensions; pass vectors of 1 to {_core.MAX_WIDTH}"
+        )
+    return matrix
 
 
-def fit_adapter(sample: Floats, metric: Metric, queries: Any = None) -> Adapter:
+def encoder_for(
+    sample: Floats | None, adapter: Adapter | None, metric: Metric, width: int | None, sketch: bool
+) -> Encoder:
+    """An encoder for documents like `sample`, with the closed-form adapter unless one is given."""
+    if adapter is None:
+        if sample is None:
+            raise ValueError(
+                "docs has no batches, so its dimension is unknown; for an empty store pass "
+                "numpy.empty((0, dimensions)), or an adapter"
+            )
+        adapter = fit_adapter(sample, metric)
+    if not isinstance(adapter, Adapter):
+        raise TypeError(
+            f"adapter={adapter!r:.80} is not an Adapter; pass Adapter.fit(docs), "
+            "Adapter.load(path) or None"
+        )
+    encoder = Encoder(adapter, metric, adapter.checked_width(width), None)
+    encoder = encoder.with_sketch() if sketch else encoder
+    rows = stored_sample(encoder, sample)
+    return replace(encoder.scaled_for(rows), packed_share=packed_share(rows))
+
+
+def fit_adapter(sample: Any, metric: Metric, queries: Any = None) -> Adapter:
     """Under cosine every row counts alike, so long ones must not steer the fit."""
     if metric == "cosine":
         peaks = np.maximum(sample.max(1, initial=0), -sample.min(1, initial=0))[:, None]
@@ -122,9 +129,9 @@ def fit_adapter(sample: Floats, metric: Metric, queries: Any = None) -> Adapter:
     return Adapter.fit(sample, queries)
 
 
-def scaled_for_sample(encoder: Encoder, sample: Floats) -> Encoder:
-    try:
-        rows, _ = encoder.rotated(sample[:: len(sample) // rows_at_once(encoder.width) + 1])
-    except ValueError:
-        return encoder  # the pass over all the rows will raise it, with the row's true position
-    return encoder.scaled_for(rows)
+def stored_sample(encoder: Encoder, sample: Floats | None) -> Array:
+    """Some of `sample` as stored rows."""
+    if sample is not None:
+        with suppress(ValueError):  # the pass over all rows raises it, with the true position
+            return encoder.rotated(sample[:: len(sample) // rows_at_once(encoder.width) + 1])[0]
+    return encoder.blank(0)["rows"]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import MutableMapping
+from collections.abc import Callable, MutableMapping
 from typing import Any
 
 import numpy as np
@@ -12,15 +12,17 @@ from ..arrays import Array, Rows, as_vectors
 from ..backend import Prepared
 from ..checks import Metric, Missing, check_metric, one_of, thread_count
 from ..plans import Plan
+from ..plans.fitting import prepare_sample
 from .building import Build, check_count
 from .catalog import Catalog
 from .commit import committing
+from .drift import Drift, measure_drift
 from .keys import IdKind, as_new_ids, as_sequence
 from .manifest import VERSION, new_token
 from .plans import Plans
 from .saved import PathLike, SavedStore, as_folder
 from .snapshot import Snapshot, extended
-from .source import Source, is_matrix, scaled_for_sample
+from .source import Source, encoder_for, is_matrix, stored_sample
 
 
 class Store(SavedStore):
@@ -64,13 +66,17 @@ class Store(SavedStore):
             catalog = Catalog.empty().suited_to(ids).with_ids(ids)
 
         def start() -> Build:
-            encoder = source.fitted_encoder(adapter, metric, width, sketch)
-            return Build(source, encoder, catalog, progress)
+            encoder = encoder_for(source.sample(), adapter, metric, width, sketch)
+            return Build(source, encoder, catalog, {}, progress)
 
+        return cls._made(start, path)
+
+    @classmethod
+    def _made(cls, start: Callable[[], Build], path: PathLike | None) -> Store:
         if path is None:
-            return cls(start().in_memory({}))
+            return cls(start().in_memory())
         with committing(as_folder(path)) as commit:
-            commit.publish(start().into(commit, {}, new_token()))
+            commit.publish(start().into(commit, new_token()))
             return cls.open(path)
 
     def __len__(self) -> int:
@@ -165,7 +171,7 @@ class Store(SavedStore):
                     f"this store's ids are {catalog.kind}; pass ids=, one for each row"
                 )
             if not catalog.size and source.count:
-                encoder = scaled_for_sample(encoder, source.sample())
+                encoder = encoder.scaled_for(stored_sample(encoder, source.sample()))
             columns = extended(view.columns, source.chunks(encoder, view.norms), source.count)
             count = len(columns["rows"]) - catalog.size
             check_count(count, count if ids is None else len(ids))
@@ -195,6 +201,47 @@ class Store(SavedStore):
                 self._rewrite_due = True
                 if not self._is_mapped:
                     self._publish(self._view.compacted())
+
+    def drift(self, queries: Any = None, candidates: Any = None, k: int = 10) -> Drift:
+        """Report whether the adapter still suits the rows, and the plans a sample of queries.
+
+        Pass the shortlists that the service would see, since plans promise nothing on others.
+        By default each query's true top 500 stand in for them.
+        """
+        if queries is None and candidates is not None:
+            raise ValueError("candidates were given without queries; pass both, or neither")
+        if queries is not None and not len(queries := prepare_sample(self, queries)):
+            raise ValueError("queries is empty; pass a few hundred recent queries, or None")
+        return measure_drift(self._view, queries, candidates, k)
+
+    def refit(
+        self,
+        queries: Any = None,
+        *,
+        adapter: Adapter | None = None,
+        path: PathLike | None = None,
+        progress: bool | None = None,
+    ) -> Store:
+        """Return a new store of the same documents and ids, under an adapter that suits them now.
+
+        Fitted plans are left behind. The rows are rounded to fp16 a second time.
+
+        Args:
+            queries: typical queries, as for `Adapter.fit`.
+            adapter: use this one instead of fitting.
+            path: stream into this folder. With `store.path`, the store itself is refitted in
+                one commit, which other processes pick up with `refresh`.
+        """
+        if path is None or not self._is_home(as_folder(path)):
+            self._verify_mapped()
+            return self._made(lambda: Build.refitting(self._view, queries, adapter, progress), path)
+        with self._lock, committing(as_folder(path)) as commit:
+            home = self._home_to_continue(commit, overwrite=False)
+            self._verify_mapped()
+            build = Build.refitting(self._view, queries, adapter, progress)
+            manifest = build.into(commit, home.manifest.lineage if home else new_token())
+            self._finish(commit, manifest, as_folder(path), None)
+        return self
 
     def to(self, device: Any) -> Any:
         """A copy of the store on a CUDA device, or the store itself for "cpu"."""

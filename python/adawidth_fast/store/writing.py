@@ -75,6 +75,7 @@ def write_description(
         width=encoder.width,
         rows=catalog.size,
         sketch=0 if encoder.scales is None else SKETCH_VERSION,
+        packed_share=encoder.packed_share,
         id_kind=catalog.kind,
         id_seed=catalog.seed,
         numbered=catalog.numbered,
