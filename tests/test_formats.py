@@ -40,6 +40,7 @@ def test_qrels_are_read_as_people_save_them(written, text):
     ("content", "message"),
     [
         ("", "is empty"),
+        ("query-id\tcorpus-id\tscore\n", "is empty"),
         ("q1 d1\n", "line 1: found 2 fields, not 4 or 3"),
         ("q1 0 d1 1\nq1 d2 1\n", "line 2: found 3 fields, not 4"),
         ("q1 0 d1 yes\n", "line 1: expected two ids and a number.*'yes'"),

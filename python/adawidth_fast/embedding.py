@@ -47,9 +47,8 @@ class Encoder:
 
     def _cached(self, method: str, texts: Sequence[str]) -> Floats:
         path = cache_folder() / f"{self._key(method, texts)}.npy"
-        vectors: Floats
         try:
-            vectors = np.load(path)
+            vectors: Floats = np.load(path)
         except (OSError, ValueError, EOFError):
             encode = getattr(self.model, method)
             vectors = encode(list(texts), show_progress_bar=sys.stderr.isatty())

@@ -11,6 +11,7 @@ import numpy as np
 from .arrays import Array, to_numpy
 from .checks import whole_number
 from .cpu import MAX_RESULTS
+from .qrels import query_ndcg
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Evaluation:
 
 def evaluate(
     run: Mapping[Any, Mapping[Any, float]],
-    qrels: Mapping[Any, Mapping[Any, int]],
+    qrels: Mapping[Any, Mapping[Any, float]],
     k: int = 10,
     *,
     drop_self_matches: bool = False,
@@ -59,11 +60,10 @@ def evaluate(
         str(query): {str(doc): grade for doc, grade in grades.items() if grade > 0}
         for query, grades in qrels.items()
     }
-    per_query = {}
-    for query, grades in judged.items():
-        ranked = _ranking(query, hits.get(query, {}), k, drop_self_matches)
-        ideal = _dcg(heapq.nlargest(k, grades.values()))
-        per_query[query] = _dcg([grades.get(doc, 0) for doc in ranked]) / ideal if ideal else 0.0
+    per_query = {
+        query: query_ndcg(_ranking(query, hits.get(query, {}), k, drop_self_matches), grades, k)
+        for query, grades in judged.items()
+    }
     return Evaluation(
         k=k,
         ndcg=math.fsum(per_query.values()) / len(per_query),
@@ -85,10 +85,6 @@ def _ranking(query: str, scores: Mapping[Any, float], k: int, drop_self: bool) -
         doc = list(named)[np.isnan(values).argmax()]
         raise ValueError(f"run[{query!r}][{doc!r}] is nan; give every hit a score")
     return [doc for _, doc in heapq.nlargest(k, zip(values.tolist(), named, strict=True))]
-
-
-def _dcg(grades: Sequence[int]) -> float:
-    return sum(grade / math.log2(rank + 2) for rank, grade in enumerate(grades))
 
 
 def to_run(

@@ -20,9 +20,9 @@ def read_texts(path: PathLike) -> dict[str, str]:
             raise ValueError(f"{path}, line {number} is not JSON ({error}); {form}") from error
         fields = record if isinstance(record, dict) else {}
         name, text = fields.get("_id", fields.get("id")), fields.get("text")
-        if type(name) not in (str, int) or not isinstance(text, str):
+        if type(name) not in (str, int) or "text" not in fields:
             raise ValueError(f"{path}, line {number} lacks an `_id` or a `text`; {form}")
-        text = f"{fields.get('title') or ''} {text}".strip()
+        text = f"{fields.get('title') or ''} {text or ''}".strip()
         if texts.setdefault(str(name).strip(), text) != text:
             raise ValueError(
                 f"{path}, line {number}: the id {name!r} has another text on an earlier line; "

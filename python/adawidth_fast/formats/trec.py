@@ -76,13 +76,13 @@ def _triples(
     """(line number, query, document, value) for each row below the header, if there is one."""
     rows = numbered_rows(path, layouts)
     first = next(rows, None)
-    if first is None:
+    named = _named_columns(first[1]) if first else None
+    top = next(rows, None) if named else first
+    if first is None or top is None:
         raise ValueError(f"{path} is empty; pass a file with lines of {form}")
     width = len(first[1])
-    layout = _named_columns(first[1])
-    if layout is None:
-        layout, rows = layouts.get(width), chain([first], rows)
-    for number, fields in rows:
+    layout = named or layouts.get(width)
+    for number, fields in chain([top], rows):
         if layout is None or len(fields) != width:
             expected = " or ".join(map(str, layouts)) if layout is None else width
             raise ValueError(
@@ -91,7 +91,7 @@ def _triples(
             )
         query, document, value = fields[layout[0]], fields[layout[1]], _number(fields[layout[2]])
         if math.isnan(value) or not (query and document):
-            if fields == first[1] and _named_columns(fields):
+            if named and fields == first[1]:
                 continue  # joined files repeat their header
             raise ValueError(
                 f"{path}, line {number}: expected two ids and a number, but found {query!r}, "

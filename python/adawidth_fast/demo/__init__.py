@@ -1,0 +1,1 @@
+"""A code search over the running Python's standard library, which needs no data set."""
