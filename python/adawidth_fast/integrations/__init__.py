@@ -1,0 +1,1 @@
+"""Thin adapters for other libraries. Each module imports its library, and needs its extra."""

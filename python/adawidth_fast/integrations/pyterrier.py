@@ -1,0 +1,55 @@
+"""A PyTerrier transformer."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..checks import Missing, require
+from ..names import best_places
+from ..plans import Plan
+
+pt = require("pyterrier", "pyterrier")
+
+
+class AdaWidthReranker(pt.Transformer):  # type: ignore[misc, name-defined]
+    """Rescores a result frame, whose `docno` are ids in `store`; the old score becomes `score_0`.
+
+    Args:
+        encode: turns a list of query texts into vectors. Without it, `query_vec` is read.
+        k: results to keep for each query; all by default, which leaves nothing to prune.
+        plan, missing: as for `rerank`.
+    """
+
+    def __init__(
+        self,
+        store: Any,
+        encode: Callable[[list[str]], Any] | None = None,
+        *,
+        k: int | None = None,
+        plan: Plan | str | None = None,
+        missing: Missing = "raise",
+    ) -> None:
+        self.store, self.encode, self.k, self.plan, self.missing = store, encode, k, plan, missing
+
+    def transform(self, inp: Any) -> Any:
+        column = "query_vec" if self.encode is None else "query"
+        pt.validate.result_frame(inp, extra_columns=[column])
+        groups = list(inp.groupby("qid", sort=False, dropna=False).indices.values())
+        best = []
+        if groups:
+            asked = inp[column].iloc[[rows[0] for rows in groups]].tolist()
+            queries = asked if self.encode is None else self.encode(asked)
+            docnos = inp["docno"].to_numpy()
+            names = [docnos[rows].tolist() for rows in groups]
+            k = max(map(len, groups)) if self.k is None else self.k
+            best = best_places(queries, self.store, names, k, self.plan, self.missing)
+        kept = [rows[place] for rows, hits in zip(groups, best, strict=True) for place, _ in hits]
+        out = inp.iloc[kept].reset_index(drop=True)
+        if "score" in out:
+            out["score_0"] = out["score"]
+        out["score"] = np.array([score for hits in best for _, score in hits], float)
+        return pt.model.add_ranks(out)
+
+    def __repr__(self) -> str:
+        return f"AdaWidthReranker(k={self.k}, plan={self.plan!r})"
