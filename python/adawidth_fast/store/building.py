@@ -9,11 +9,13 @@ from typing import Any
 from tqdm import tqdm
 
 from ..adapter import Adapter
+from ..checks import Metric, check_metric
 from ..plans import Plan
 from .catalog import Catalog
 from .commit import Commit
 from .drift import sample_of
 from .encoder import Chunk, Encoder
+from .keys import as_new_ids
 from .manifest import Manifest
 from .plans import suits
 from .snapshot import Snapshot, filled
@@ -33,6 +35,28 @@ class Build:
     catalog: Catalog | None  # the documents' ids, or None to number them
     plans: Mapping[str, Plan]
     progress: bool | None
+
+    @classmethod
+    def of(
+        cls,
+        docs: Any,
+        metric: Metric,
+        adapter: Adapter | None,
+        ids: Any,
+        width: int | None,
+        sketch: bool,
+        progress: bool | None,
+    ) -> Build:
+        """Checks the arguments of `Store.build`, and fits what the rows will need."""
+        check_metric(metric)
+        source, catalog = Source(docs), None
+        if ids is not None:
+            ids = as_new_ids(ids)
+            check_count(source.count, len(ids))
+        encoder = encoder_for(source.sample(), adapter, metric, width, sketch)
+        if ids is not None:  # after the fit, so that their peaks of memory do not add up
+            catalog = Catalog.empty().suited_to(ids).with_ids(ids)
+        return cls(source, encoder, catalog, {}, progress)
 
     @classmethod
     def refitting(
@@ -66,15 +90,18 @@ class Build:
         count = write_chunks(commit, self.encoder, self._chunks())
         return write_description(commit, self.encoder, self._catalog(count), self.plans, lineage)
 
-    def _chunks(self) -> Iterator[Chunk]:
-        with tqdm(
+    def bar(self) -> Any:
+        return tqdm(
             desc="Building the store",
             total=self.expected,
             unit=" rows",
             unit_scale=True,
             disable=None if self.progress is None else not self.progress,
             delay=0 if self.progress else 1,
-        ) as bar:
+        )
+
+    def _chunks(self) -> Iterator[Chunk]:
+        with self.bar() as bar:
             done = 0
             for chunk in self.source.chunks(self.encoder):
                 done += len(chunk["rows"])

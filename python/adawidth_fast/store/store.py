@@ -10,11 +10,10 @@ import numpy as np
 from ..adapter import Adapter
 from ..arrays import Array, Rows, as_vectors
 from ..backend import Prepared
-from ..checks import Metric, Missing, check_metric, one_of, thread_count
+from ..checks import Metric, Missing, one_of, thread_count
 from ..plans import Plan
 from ..plans.fitting import prepare_sample
 from .building import Build, check_count
-from .catalog import Catalog
 from .commit import committing
 from .drift import Drift, measure_drift
 from .keys import IdKind, as_new_ids, as_sequence
@@ -22,7 +21,7 @@ from .manifest import VERSION, new_token
 from .plans import Plans
 from .saved import PathLike, SavedStore, as_folder
 from .snapshot import Snapshot, extended
-from .source import Source, encoder_for, is_matrix, stored_sample
+from .source import Source, is_matrix, stored_sample
 
 
 class Store(SavedStore):
@@ -58,18 +57,9 @@ class Store(SavedStore):
             path: stream into this folder in bounded memory, in place of a store that is there.
             progress: show a bar. By default, for a long build on a terminal.
         """
-        check_metric(metric)
-        source, catalog = Source(docs), None
-        if ids is not None:
-            ids = as_new_ids(ids)
-            check_count(source.count, len(ids))
-            catalog = Catalog.empty().suited_to(ids).with_ids(ids)
-
-        def start() -> Build:
-            encoder = encoder_for(source.sample(), adapter, metric, width, sketch)
-            return Build(source, encoder, catalog, {}, progress)
-
-        return cls._made(start, path)
+        return cls._made(
+            lambda: Build.of(docs, metric, adapter, ids, width, sketch, progress), path
+        )
 
     @classmethod
     def _made(cls, start: Callable[[], Build], path: PathLike | None) -> Store:
