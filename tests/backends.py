@@ -1,9 +1,19 @@
 """The back ends that the shared cases run on."""
 
+import os
+import shutil
+
 import numpy as np
 import pytest
 
 import adawidth_fast as aw
+
+# Triton chooses between its compiler and its interpreter once, as it is imported.
+os.environ.setdefault("TRITON_INTERPRET", "0" if shutil.which("nvidia-smi") else "1")
+INTERPRETED = os.environ["TRITON_INTERPRET"] == "1"
+DEVICE = "cpu" if INTERPRETED else "cuda"
+NEEDS_DEVICE = [pytest.mark.gpu, pytest.mark.skipif(INTERPRETED, reason="needs a CUDA device")]
+KERNELS = pytest.mark.triton if INTERPRETED else pytest.mark.gpu
 
 
 class Cpu:
@@ -13,7 +23,7 @@ class Cpu:
         self.kind = kind
         self.is_store = kind != "matrix"
 
-    def place(self, docs):
+    def place(self, docs, metric="ip"):
         """A matrix or a Store, on this back end."""
         return docs
 
@@ -27,7 +37,7 @@ class Cpu:
         """`rows`, which fp16 must hold exactly, in their own coordinates."""
         rows = np.asarray(rows, np.float16)
         if not self.is_store:
-            return self.place(rows)
+            return self.place(rows, metric)
         adapter, sketch = aw.Adapter.identity(rows.shape[1]), self.kind == "store"
         return self.place(aw.Store.build(rows, adapter=adapter, metric=metric, sketch=sketch))
 
@@ -40,4 +50,40 @@ class Cpu:
         return self.to_numpy(sums)
 
 
-BACKENDS = [pytest.param(Cpu(kind), id=kind) for kind in ("matrix", "store", "store-no-sketch")]
+class Kernels(Cpu):
+    """The Triton kernels: on the GPU if there is one, else under the interpreter."""
+
+    def place(self, docs, metric="ip"):
+        from adawidth_fast.gpu import CudaMatrix, CudaStore
+
+        if isinstance(docs, aw.Store):
+            return CudaStore(docs, DEVICE) if INTERPRETED else docs.to(DEVICE)
+        return CudaMatrix(self.argument(docs), metric) if INTERPRETED else self.argument(docs)
+
+    def argument(self, value):
+        """A tensor on the device, with the same strides, of whatever a tensor can hold."""
+        import torch
+
+        if isinstance(value, list) and len({np.shape(row) for row in value}) == 1:
+            value = np.array(value)
+        if not isinstance(value, np.ndarray) or value.dtype.kind not in "fiu":
+            return value
+        if value.size == 0 or min(value.strides) < 0:
+            return torch.tensor(value.copy(), device=DEVICE)
+        strides = [stride // value.itemsize for stride in value.strides]
+        span = 1 + np.dot(np.array(value.shape) - 1, strides)
+        memory = np.lib.stride_tricks.as_strided(value, (span,), (value.itemsize,)).copy()
+        return torch.from_numpy(memory).to(DEVICE).as_strided(value.shape, strides)
+
+    def to_numpy(self, value):
+        if isinstance(value, np.ndarray | np.generic):
+            return value
+        assert value.device.type == DEVICE
+        return value.cpu().numpy()
+
+
+KINDS = ("matrix", "store", "store-no-sketch")
+BACKENDS = [
+    *(pytest.param(Cpu(kind), id=kind) for kind in KINDS),
+    *(pytest.param(Kernels(kind), id=f"triton-{kind}", marks=KERNELS) for kind in KINDS),
+]

@@ -1,0 +1,66 @@
+"""Checks and measures a query and its candidates. A fault sets a flag and never traps."""
+
+import triton
+import triton.language as tl
+
+
+MAX_NORM = tl.constexpr(1e30)  # as on the CPU
+
+
+@triton.jit
+def record(fault: tl.tensor, bad: tl.tensor) -> None:
+    tl.store(fault + tl.zeros(bad.shape, tl.int32), 1, mask=bad)
+
+
+@triton.jit
+def take_rows(
+    ids: tl.tensor,
+    wanted: tl.tensor,
+    size: tl.tensor,
+    removed: tl.tensor,
+    skip: tl.tensor,
+    fault: tl.tensor,
+) -> tl.tensor:
+    """The candidates' rows, with -1 for padding and for any id that may not be read."""
+    rows = tl.load(ids, mask=wanted, other=-1)
+    known = (rows >= 0) & (rows < size)
+    if removed is not None:
+        bits = tl.load(removed + (rows >> 3), mask=known, other=0).to(tl.int32)
+        known &= ((bits >> (rows & 7).to(tl.int32)) & 1) == 0
+    if skip == 0:
+        record(fault, ~known & (rows != -1))
+    return tl.where(known, rows, -1).to(tl.int32)
+
+
+@triton.jit
+def query_norm(query: tl.tensor, start: tl.tensor, stop: tl.tensor) -> tl.tensor:
+    """In float64, so that no finite query overflows or vanishes."""
+    squares = tl.zeros([256], tl.float64)
+    at = start + tl.zeros([], tl.int32)
+    while at < stop:
+        columns = at + tl.arange(0, 256)
+        values = tl.load(query + columns, mask=columns < stop, other=0).to(tl.float32)
+        squares += values.to(tl.float64) * values.to(tl.float64)
+        at += 256
+    return tl.sqrt(tl.sum(squares))
+
+
+@triton.jit
+def checked_norm(query: tl.tensor, length: tl.tensor, fault: tl.tensor) -> tl.tensor:
+    norm = query_norm(query, 0, length)
+    tl.store(fault, 1, mask=(norm > MAX_NORM) | (norm != norm))
+    return norm
+
+
+@triton.jit
+def taming_gain(norm: tl.tensor) -> tl.tensor:
+    """A power of two that brings a query to where its cosines neither overflow nor underflow."""
+    exponent = (norm.to(tl.float32).to(tl.int32, bitcast=True) >> 23) & 255
+    return (tl.maximum(254 - exponent, 1) << 23).to(tl.float32, bitcast=True)
+
+
+@triton.jit
+def inverse_norm(norm: tl.tensor, gain: tl.tensor) -> tl.tensor:
+    """What turns a tamed query's sums into a unit query's; 0 for a zero query."""
+    tamed = norm * gain.to(tl.float64)
+    return tl.where(tamed > 1e-30, 1 / tl.maximum(tamed, 1e-30), 0).to(tl.float32)

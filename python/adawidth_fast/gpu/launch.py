@@ -1,0 +1,112 @@
+"""Launches kernels on the current device and stream, with little work in Python."""
+
+import inspect
+from functools import cache
+from typing import Any
+
+import torch
+import triton
+from triton.compiler import ASTSource
+
+INTERPRETED: bool = triton.knobs.runtime.interpret
+_OLDEST_CAPABILITY = (8, 0)
+_POINTER_TYPES = {
+    torch.float16: "*fp16",
+    torch.bfloat16: "*bf16",
+    torch.float32: "*fp32",
+    torch.float64: "*fp64",
+    torch.int8: "*i8",
+    torch.uint8: "*u8",
+    torch.int32: "*i32",
+    torch.int64: "*i64",
+}
+
+
+def usable_device(device: Any) -> torch.device:
+    """`device` with its index, or an error that says why the kernels cannot run there."""
+    try:
+        chosen = torch.device(device)
+    except (RuntimeError, TypeError) as error:
+        raise ValueError(f"device={device!r} is not a device; pass 'cuda' or 'cuda:0'") from error
+    if INTERPRETED and chosen.type == "cpu":
+        return chosen
+    if chosen.type != "cuda":
+        raise ValueError(f"device={device!r} is not a CUDA device; pass 'cuda' or 'cuda:0'")
+    if not torch.cuda.is_available() or torch.version.hip:
+        raise RuntimeError(
+            f"device={device!r} needs an NVIDIA GPU, but torch {torch.__version__} finds none; "
+            "install the NVIDIA driver and a CUDA build of torch (see pytorch.org/get-started), "
+            "or stay on the CPU"
+        )
+    return _cuda_device(torch.cuda.current_device() if chosen.index is None else chosen.index)
+
+
+@cache
+def _cuda_device(index: int) -> torch.device:
+    count = torch.cuda.device_count()
+    if index >= count:
+        raise ValueError(f"there is no cuda:{index}; pass a device from cuda:0 to cuda:{count - 1}")
+    if torch.cuda.get_device_capability(index) < _OLDEST_CAPABILITY:
+        raise RuntimeError(
+            f"cuda:{index} is a {torch.cuda.get_device_name(index)}, but the kernels need compute "
+            "capability 8.0; use an Ampere or newer card, or stay on the CPU"
+        )
+    return torch.device("cuda", index)
+
+
+def power_of_two(count: int, low: int, high: int) -> int:
+    """The least power of two that reaches `count`, kept within `low` and `high`."""
+    return min(high, max(low, 1 << (count - 1).bit_length()))
+
+
+class Launcher:
+    """A kernel whose parameters are its pointers, then its integers, then its constants.
+
+    `kernel[grid](...)` inspects every argument on every call, which takes longer than a small
+    batch does. A launcher specialises on the pointers' types and the constants alone.
+    """
+
+    def __init__(self, kernel: Any) -> None:
+        self.kernel = kernel
+        self._compiled: dict[tuple[Any, ...], Any] = {}
+
+    def __call__(
+        self,
+        device: torch.device,
+        programs: int,
+        warps: int,
+        tensors: tuple[torch.Tensor | None, ...],
+        integers: tuple[int, ...],
+        constants: tuple[int, ...],
+    ) -> None:
+        if INTERPRETED:
+            self.kernel[(programs,)](*tensors, *integers, *constants)
+            return
+        types = tuple([None if tensor is None else tensor.dtype for tensor in tensors])
+        key = device.index, warps, types, constants
+        compiled = self._compiled.get(key)
+        if compiled is None:
+            compiled = self._compiled[key] = self.compile(warps, types, constants)
+        pointers = [None if tensor is None else tensor.data_ptr() for tensor in tensors]
+        stream = triton.runtime.driver.active.get_current_stream(device.index)
+        compiled[programs, 1, 1](*pointers, *integers, *constants, stream=stream)
+
+    def compile(
+        self,
+        warps: int,
+        types: tuple[torch.dtype | None, ...],
+        constants: tuple[int, ...],
+        target: Any = None,
+    ) -> Any:
+        """One variant of the kernel, for `target` or else the current device."""
+        names = list(inspect.signature(self.kernel.fn).parameters)
+        signature = {name: "i64" if name.endswith("_stride") else "i32" for name in names}
+        fixed: dict[str, int | None] = dict(zip(names[-len(constants) :], constants, strict=True))
+        for name, dtype in zip(names, types, strict=False):
+            if dtype is None:
+                fixed[name] = None
+            else:
+                signature[name] = _POINTER_TYPES[dtype]
+        signature.update(dict.fromkeys(fixed, "constexpr"))
+        source = ASTSource(self.kernel, signature, fixed)
+        return triton.compile(source, target, {"num_warps": warps})

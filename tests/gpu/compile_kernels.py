@@ -1,0 +1,45 @@
+"""Compiles, without a GPU, the variants that typical calls launch. Prints one JSON line for each."""
+
+import json
+import sys
+
+import numpy as np
+import torch
+from triton.backends.compiler import GPUTarget
+
+import adawidth_fast as aw
+from adawidth_fast import _core, gpu
+from adawidth_fast.gpu.launch import Launcher
+
+
+def compile_instead(launcher, device, programs, warps, tensors, integers, constants):
+    types = tuple(None if tensor is None else tensor.dtype for tensor in tensors)
+    for capability in map(int, sys.argv[1:]):
+        compiled = launcher.compile(warps, types, constants, GPUTarget("cuda", capability, 32))
+        print(json.dumps([compiled.name, capability, compiled.asm["ptx"]]))
+
+
+def main():
+    Launcher.__call__ = compile_instead
+    gpu.store.usable_device = gpu.matrix.usable_device = torch.device
+    rows = np.random.default_rng(0).standard_normal((8, 768), np.float32)
+    queries, candidates = torch.zeros(1024, 768), torch.zeros(1024, 500, dtype=torch.int64)
+
+    aw.rerank(queries, gpu.CudaMatrix(torch.from_numpy(rows).half(), "ip"), candidates)
+    aw.score(queries, gpu.CudaMatrix(torch.from_numpy(rows), "ip"), candidates)
+    aw.rerank(queries, gpu.CudaMatrix(torch.from_numpy(rows).bfloat16(), "cosine"), candidates)
+
+    store = aw.Store.build(rows, adapter=aw.Adapter.fit(rows, reflections=2), metric="cosine")
+    store.remove([0])
+    placed, space = gpu.CudaStore(store, "cpu"), store._space
+    trees = np.zeros((1, 1, 1), np.uint8), np.zeros((1, 1, 1), "f4"), np.zeros((1, 1, 2), "f4")
+    for plan in (
+        aw.Exact(),
+        aw.Cascade(space, 10, 0.9, (_core.BAND_CODES // 2,), (0.5,)),
+        aw.Router(space, (64, 128), 0.0, 64.0, *trees),
+    ):
+        aw.rerank(queries, placed, candidates, plan=plan)
+
+
+if __name__ == "__main__":
+    main()
