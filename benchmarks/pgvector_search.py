@@ -1,0 +1,245 @@
+"""Times TwoPass beside pgvector's single pass and a truncated two-pass, at equal recall.
+
+python benchmarks/pgvector_search.py prepare DATA.npz FOLDER [--rows N]
+python benchmarks/pgvector_search.py warm|cold|filtered DATA.npz FOLDER
+
+DATA.npz holds docs, train_queries and test_queries. FOLDER keeps a private PostgreSQL cluster, and
+results.json. `prepare` loads, builds and tunes; the other steps only time queries. Linux only.
+"""
+
+import argparse
+import json
+import logging
+import os
+import time
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import numpy as np
+from pgvector import HalfVector
+from pgvector_tables import BUILDING, connected, load, server_seconds
+
+from adawidth_fast.pgvector import SearchPlan, TwoPass
+from adawidth_fast.pgvector.installer import Installer
+from adawidth_fast.pgvector.survey import survey, unit
+from adawidth_fast.pgvector.tuning import Tuner
+
+K, TARGETS, QUERIES, ROUNDS = 10, (0.95, 0.99), 500, 3
+
+SINGLE_PASS = "SELECT id, embedding <=> %b FROM chunks ORDER BY 2 LIMIT 10"
+SINGLE_FUNCTION = """CREATE OR REPLACE FUNCTION single_search(halfvec)
+    RETURNS TABLE (key int, distance float8) LANGUAGE plpgsql STABLE
+    SET hnsw.ef_search = {ef_search} SET enable_sort = off SET plan_cache_mode = force_generic_plan
+    AS 'BEGIN RETURN QUERY SELECT id, embedding <=> $1 FROM chunks ORDER BY 2 LIMIT 10; END'"""
+TRUNCATED_PASS = """SELECT id, embedding FROM truncated
+    ORDER BY prefix <=> (SELECT subvector($1::halfvec, 1, {width})) LIMIT {length}"""
+TRUNCATED_FUNCTION = """CREATE OR REPLACE FUNCTION truncated_search(halfvec)
+    RETURNS TABLE (key int, distance float8) LANGUAGE plpgsql STABLE
+    SET hnsw.ef_search = {ef_search} SET hnsw.iterative_scan = {iterative}
+    SET hnsw.max_scan_tuples = 200000 SET hnsw.scan_mem_multiplier = 16
+    SET enable_sort = off SET jit = off SET plan_cache_mode = force_generic_plan
+    AS 'BEGIN RETURN QUERY SELECT id, embedding <=> $1 FROM ({first}) s ORDER BY 2 LIMIT 10; END'"""
+
+
+class TruncatedTuner(Tuner):
+    def shortlist_scores(self, plan):
+        first = TRUNCATED_PASS.format(width=plan.width, length="$2")
+        return f"SELECT ARRAY(SELECT 1 - (embedding <=> (SELECT $1::halfvec)) FROM ({first}) s)"
+
+
+class Phases(logging.Handler):
+    """Notes the server's CPU time as install announces each step."""
+
+    def __init__(self, conn):
+        super().__init__(logging.INFO)
+        self.conn, self.seconds = conn, [server_seconds(conn)]
+
+    def emit(self, record):
+        self.seconds.append(server_seconds(self.conn))
+
+
+def recall_of(search, queries, docs):
+    """Against NumPy on the stored values, by score, so that tied rows count alike."""
+    scores = unit(queries) @ docs.T
+    floors = np.partition(scores, -K, axis=1)[:, -K] - 1e-5
+    found = np.take_along_axis(scores, np.array([search(query) for query in queries]), axis=1)
+    return round(float((found >= floors[:, None]).mean()), 4)
+
+
+def contender(conn, name, plan):
+    """Set one method up, and return its search."""
+    plan, cursor = SearchPlan(**plan), conn.cursor()
+    conn.execute("RESET ALL")
+    if name == "single":
+        conn.execute(f"SET hnsw.ef_search = {plan.ef_search}; SET enable_sort = off; SET jit = off")
+        statement = SINGLE_PASS
+    elif name == "single_function":  # keeps its setting to the call, as TwoPass must
+        conn.execute(SINGLE_FUNCTION.format(ef_search=plan.ef_search))
+        statement = "SELECT * FROM single_search(%b)"
+    elif name == "truncated":
+        first = TRUNCATED_PASS.format(width=plan.width, length=plan.shortlist)
+        iterative = "relaxed_order" if plan.shortlist > plan.ef_search else "off"
+        conn.execute(
+            TRUNCATED_FUNCTION.format(ef_search=plan.ef_search, iterative=iterative, first=first)
+        )
+        statement = "SELECT * FROM truncated_search(%b)"
+    else:
+        index = TwoPass.open(conn, "chunks")
+        Installer(index._session, index._record).activate(plan)
+        return lambda query, where=None: index.search(query, K, where).ids
+    return lambda query: [
+        key for key, _ in cursor.execute(statement, [HalfVector(query)], prepare=True).fetchall()
+    ]
+
+
+def milliseconds(search, queries):
+    times = []
+    for query in queries:
+        start = time.perf_counter()
+        search(query)
+        times.append(1000 * (time.perf_counter() - start))
+    return times
+
+
+def spread(values):
+    return [round(value, 3) for value in np.percentile(values, [50, 20, 80])]
+
+
+def prepare(folder, data, docs, results):
+    train, test = data["train_queries"][:QUERIES], data["test_queries"][:QUERIES]
+    with connected(folder, **BUILDING) as conn:
+        if "build_seconds" not in results:
+            results["build_seconds"] = load(conn, data["docs"][: len(docs)])
+        log, phases = logging.getLogger("adawidth_fast.pgvector"), Phases(conn)
+        log.setLevel(logging.INFO)
+        log.addHandler(phases)
+        index = TwoPass.install(conn, "chunks", recall=0.99, passes=2, queries=train)
+        log.removeHandler(phases)
+        if len(phases.seconds) == 4:  # nothing was there to resume
+            backfill, prefix, _ = np.diff(phases.seconds).round(1)
+            results["build_seconds"] |= {"backfill": backfill, "prefix": prefix}
+        conn.execute("VACUUM ANALYZE")
+        sizes = "chunks_hnsw truncated_hnsw chunks_embedding_prefix_hnsw chunks_embedding_prefixes"
+        results["megabytes"] = {
+            name: conn.execute("SELECT pg_relation_size(%s) / 2^20", [name]).fetchone()[0]
+            for name in sizes.split()
+        }
+        for target in TARGETS:
+            results[str(target)] = {
+                **delivered(conn, index, target, data, docs),
+                "plans": equal_recall_plans(conn, index, target, test, docs),
+            }
+
+
+def delivered(conn, index, target, data, docs):
+    """What tune chooses, with real queries and without, and the recall that unseen ones get."""
+    found = {}
+    for name, queries in ("tuned", data["train_queries"][:QUERIES]), ("tuned_blind", None):
+        with conn.transaction(force_rollback=True):  # keeps the indexes that lose
+            plan = index.tune(target, passes="auto", queries=queries)
+            found[name] = {"passes": plan.passes, "plan": str(plan)}
+            for part in data.keys() & {"test_queries", "question_queries"}:
+                unseen = data[part][:QUERIES]
+                found[name][part] = recall_of(lambda q: index.search(q).ids, unseen, docs)
+    return found
+
+
+def equal_recall_plans(conn, index, target, test, docs):
+    """Every method at its cheapest settings that reach the target on the timed queries."""
+    session, record = index._session, index._record.reload(index._session)
+    found = survey(session, record.table, K, test.astype(np.float32))
+    tuning = session, record.table, found, target, 0
+    candidates = {
+        "single": Tuner(*tuning).calibrate(replace(record.plan, passes=1)),
+        "ours_two": Tuner(*tuning).calibrate(replace(record.plan, passes=2)),
+        "truncated": TruncatedTuner(*tuning).calibrate(
+            replace(record.plan, passes=2, width=record.table.dim // 3)
+        ),
+    }
+    candidates["ours_single"] = candidates["single"]
+    chosen = {}
+    for name, plans in candidates.items():
+        timed = [
+            (np.median(milliseconds(contender(conn, name, plan), test[:200])), plan)
+            for plan in map(asdict, plans)
+        ]
+        if timed:
+            plan = min(timed, key=lambda pair: pair[0])[1]
+            chosen[name] = plan | {"recall": recall_of(contender(conn, name, plan), test, docs)}
+    return chosen
+
+
+def warm(folder, data, docs, results):
+    with connected(folder) as conn:
+        for target in map(str, TARGETS):
+            plans = results[target]["plans"]
+            plans = plans | {"single_function": plans["single"]}
+            times = {name: [] for name in plans}
+            for queries in np.array_split(data["test_queries"][:QUERIES], ROUNDS):
+                for name, plan in plans.items():
+                    search = contender(conn, name, plan)
+                    milliseconds(search, data["train_queries"][:150])  # takes over shared_buffers
+                    times[name] += milliseconds(search, queries)
+            results[target]["warm"] = {name: spread(ms) for name, ms in times.items()}
+
+
+def cold(folder, data, docs, results):
+    """The mean of the first 30 searches after a restart, with the files out of the page cache."""
+    for target in map(str, TARGETS):
+        means = {name: [] for name in results[target]["plans"]}
+        for queries in np.split(data["test_queries"][: 30 * ROUNDS], ROUNDS):
+            for name, plan in results[target]["plans"].items():
+                with connected(folder) as conn:
+                    search = contender(conn, name, plan)
+                    evict(folder)
+                    means[name].append(np.mean(milliseconds(search, queries)))
+        results[target]["cold"] = {name: spread(ms) for name, ms in means.items()}
+
+
+def evict(folder):
+    for path in (folder / "data" / "base").glob("*/*"):
+        if path.is_file() and path.stat().st_size > 2**18:
+            with path.open("rb") as file:
+                os.fdatasync(file)
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def filtered(folder, data, docs, results):
+    """Two passes at the settings for recall 0.95, under filters on an indexed column."""
+    test, results["filtered"] = data["test_queries"][:100], {}
+    with connected(folder) as conn:
+        search = contender(conn, "ours_two", results["0.95"]["plans"]["ours_two"])
+        for percent in 1, 5, 50:
+            where = {"tenant": list(range(percent))}
+            kept = np.flatnonzero(np.arange(len(docs)) % 100 < percent)
+
+            def positions(query, where=where, kept=kept):
+                return np.searchsorted(kept, search(query, where))
+
+            results["filtered"][f"{percent}%"] = {
+                "recall": recall_of(positions, test, docs[kept]),
+                "ms": spread(milliseconds(lambda query, w=where: search(query, w), test)),
+            }
+
+
+def main():
+    steps = {step.__name__: step for step in (prepare, warm, cold, filtered)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("step", choices=steps)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--rows", type=int)
+    args = parser.parse_args()
+
+    path = args.folder / "results.json"
+    results = json.loads(path.read_text()) if path.exists() else {}
+    data = dict(np.load(args.data))
+    docs = unit(data["docs"][: results.get("rows", args.rows)])
+    results["rows"] = len(docs)
+    steps[args.step](args.folder, data, docs, results)
+    path.write_text(json.dumps(results, indent=1))
+    print(json.dumps(results))
+
+
+if __name__ == "__main__":
+    main()
