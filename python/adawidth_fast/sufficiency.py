@@ -1,0 +1,204 @@
+"""Prefix sufficiency: the width that each query needs, and how it grows with the corpus."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from .api import rerank, search
+from .arrays import Array, Floats
+from .checks import require, whole_number
+from .plans.fitting import checked_number, prepare_sample
+from .qrels import Qrels, positives
+from .store import Store
+
+MAX_QUERIES = 1000
+MAX_DOCS = 2**17
+MIN_DOCS = 64
+_HALVINGS = 4  # of the corpus, for the fit
+_K_FACTORS = (1, 2, 4, 8)
+_DOCS_AT_ONCE = 1024
+
+
+@dataclass(frozen=True, eq=False)
+class Sufficiency:
+    """What `prefix_sufficiency` found.
+
+    Attributes:
+        needed: the width that each of `queries` needs, among `docs` documents at this `k`.
+        queries: their rows.
+        unserved: how many more queries were tried, but miss the top k even at full width.
+        grid: rows of (documents, k, the width that suffices for `coverage` of the queries).
+        intercept, per_log_docs, per_log_k: the grid's least-squares fit, in natural logarithms.
+    """
+
+    needed: Array = field(repr=False)
+    queries: Array = field(repr=False)
+    unserved: int
+    docs: int
+    k: int
+    coverage: float
+    full_width: int
+    grid: Array = field(repr=False)
+    intercept: float
+    per_log_docs: float
+    per_log_k: float
+    r_squared: float
+
+    def predict(self, docs: int, k: int | None = None) -> int:
+        """The fitted width that suffices for `coverage` of the queries among `docs` documents."""
+        docs = whole_number("docs", docs, 1, 2**63 - 1)
+        k = self.k if k is None else whole_number("k", k, 1, 2**63 - 1)
+        return min(max(math.ceil(self._fitted(docs, k) - 1e-6), 1), self.full_width)
+
+    def _fitted(self, docs: Any, k: Any) -> Any:
+        return self.intercept + self.per_log_docs * np.log(docs) + self.per_log_k * np.log(k)
+
+    def __str__(self) -> str:
+        half, most, nearly_all = np.quantile(self.needed, [0.5, 0.9, 0.99], method="higher")
+        return (
+            f"Among {self.docs:,} documents at k={self.k}, half of the queries need a width of "
+            f"{half}, 90% {most} and 99% {nearly_all} ({len(self.needed)} queries; {self.unserved} "
+            f"more miss at full width).\nFor {self.coverage:.0%} of them, width = "
+            f"{self.intercept:.1f} {self.per_log_docs:+.1f} ln N {self.per_log_k:+.1f} ln k "
+            f"(R^2 {self.r_squared:.3f}): about {self.predict(10 * self.docs)} for ten times the "
+            "documents."
+        )
+
+    def plot(self) -> Any:
+        """A matplotlib Figure of the distribution and the fit. Write it with `.savefig(path)`."""
+        figure = require("matplotlib.figure", "tune").Figure((10, 4), layout="constrained")
+        spread, growth = figure.subplots(1, 2)
+        widths, counts = np.unique(self.needed, return_counts=True)
+        spread.step(widths, counts.cumsum() / counts.sum(), where="post")
+        spread.set_xscale("log", base=2)
+        spread.xaxis.set_major_formatter("{x:g}")
+        spread.set(xlabel="width", ylabel="share of queries for which it suffices", ylim=(0, 1.02))
+        spread.set_title(f"{self.docs:,} documents, k = {self.k}")
+        for k in np.unique(self.grid[:, 1]):
+            docs, _, width = self.grid[self.grid[:, 1] == k].T
+            (line,) = growth.plot(docs, self._fitted(docs, k), label=f"k = {k:g}")
+            growth.plot(docs, width, "o", color=line.get_color())
+        growth.set(xscale="log", xlabel="documents", ylabel=f"width for {self.coverage:.0%}")
+        growth.set_title(f"Fit against log N and log k: R² = {self.r_squared:.3f}")
+        growth.legend()
+        return figure
+
+
+def prefix_sufficiency(
+    store: Store, queries: Any, qrels: Qrels | None = None, k: int = 10, *, coverage: float = 0.9
+) -> Sufficiency:
+    """Find the width from which each query's best document stays in the top k of the store.
+
+    It leaves the top k exactly when k non-relevant documents overtake it. Counting those in nested
+    random samples of the store gives the width's growth with the corpus.
+
+    Args:
+        store: its adapter and metric are those under test. At most 131,072 documents are drawn.
+        queries: sample queries, of which at most 1,000 are drawn.
+        qrels: {query row: {document id: grade}}. A query's best document is the relevant one that
+            scores highest at full width; without qrels, simply the one that scores highest.
+        k: the cutoff.
+        coverage: the share of queries that the fitted width is to suffice for.
+    """
+    if not isinstance(store, Store):
+        raise TypeError(f"store is a {type(store).__name__}; pass Store.build(docs), on the CPU")
+    prepared = prepare_sample(store, queries)
+    if len(store) < MIN_DOCS or not len(prepared):
+        raise ValueError(
+            f"prefix sufficiency needs {MIN_DOCS} documents and a query, but there are "
+            f"{len(store)} and {len(prepared)}; pass more"
+        )
+    k = whole_number("k", k, 1, min(len(store), MAX_DOCS))
+    coverage = checked_number("coverage", coverage, 0, 1)
+    labels = None if qrels is None else positives(qrels, len(prepared), store.__contains__)
+    rng = np.random.default_rng(0)
+    asked = np.sort(rng.permutation(list(labels or range(len(prepared))))[:MAX_QUERIES])
+    prepared = prepared[asked]
+    shortlists = [list(labels[query]) for query in asked.tolist()] if labels else None
+    found = (
+        search(prepared, store, 1) if shortlists is None else rerank(prepared, store, shortlists, 1)
+    )
+    best = np.asarray(found.ids)[:, 0].tolist()
+
+    drawn = rng.choice(len(store), min(len(store), MAX_DOCS), replace=False)
+    sizes = len(drawn) >> np.arange(_HALVINGS, -1, -1)
+    ladder = np.unique(np.geomspace(min(2, store.width), store.width, 64).round().astype(int))
+    relevant = [store.rows(ids) for ids in shortlists or [[doc] for doc in best]]
+    counts = _overtakers(store, np.asarray(prepared.values), best, relevant, drawn, sizes, ladder)
+    served = counts[-1, -1] < k
+    if not served.any():
+        raise ValueError(
+            f"no query has a relevant document in its top k={k} even at full width; "
+            "check that qrels matches the queries' rows, or raise k"
+        )
+    # The worst count at a width or any wider one, since a query can succeed early by luck.
+    worst = np.maximum.accumulate(counts[:, ::-1, served], axis=1)[:, ::-1]
+    grid = np.array(
+        [
+            (size, k * factor, np.quantile(ladder[(at_size < k * factor).argmax(0)], coverage))
+            for size, at_size in zip(sizes, worst, strict=True)
+            for factor in _K_FACTORS
+        ]
+    )
+    return Sufficiency(
+        ladder[(worst[-1] < k).argmax(0)],
+        asked[served],
+        int((~served).sum()),
+        len(drawn),
+        k,
+        coverage,
+        store.width,
+        grid,
+        *_fit_logarithms(grid),
+    )
+
+
+def _overtakers(
+    store: Store,
+    queries: Floats,
+    best: list[Any],
+    relevant: list[Array],
+    drawn: Array,
+    sizes: Array,
+    ladder: Array,
+) -> Array:
+    """(sizes, widths, queries): the non-relevant among drawn[:size] that beat the query's best."""
+
+    def divisors(rows: Array) -> Array:
+        if store.metric == "ip":
+            return np.ones((len(ladder), len(rows)), np.float32)
+        norms: Array = np.sqrt(np.square(rows).cumsum(1)[:, ladder - 1].T)
+        return np.where(norms == 0, 1, norms)
+
+    targets = store.vectors(best).astype(np.float32)
+    bars = (queries * targets).cumsum(1)[:, ladder - 1].T / divisors(targets)
+    bars += 1e-5 * abs(bars)  # so that a copy of the best cannot overtake it by rounding
+    owners = np.repeat(np.arange(len(queries)), list(map(len, relevant)))
+    place_of = dict(zip(drawn.tolist(), range(len(drawn)), strict=True))
+    places = np.array([place_of.get(row, -1) for row in np.concatenate(relevant).tolist()])
+    ids = np.asarray(store.ids)[drawn]
+    counts = np.zeros((len(sizes), len(ladder), len(queries)), np.int64)
+    edges = np.union1d(np.arange(0, len(drawn), _DOCS_AT_ONCE), sizes)
+    for start, stop in pairwise(edges):
+        rows = store.vectors(ids[start:stop]).astype(np.float32)
+        sums = np.zeros((len(queries), len(rows)), np.float32)
+        inside = (start <= places) & (places < stop)
+        sums[owners[inside], places[inside] - start] = -np.inf
+        for step, (high, divisor) in enumerate(zip(ladder, divisors(rows), strict=True)):
+            low = ladder[step - 1] if step else 0
+            sums += queries[:, low:high] @ rows[:, low:high].T
+            counts[sizes >= stop, step] += np.count_nonzero(sums > bars[step, :, None] * divisor, 1)
+    return counts
+
+
+def _fit_logarithms(grid: Array) -> tuple[float, float, float, float]:
+    """The intercept, the slopes in ln N and ln k, and R squared."""
+    terms, widths = np.column_stack([np.ones(len(grid)), np.log(grid[:, :2])]), grid[:, 2]
+    weights = np.linalg.lstsq(terms, widths, rcond=None)[0]
+    explained = 1 - np.var(widths - terms @ weights) / np.var(widths) if np.ptp(widths) else 1
+    return float(weights[0]), float(weights[1]), float(weights[2]), float(explained)

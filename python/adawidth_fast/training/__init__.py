@@ -1,0 +1,74 @@
+"""Training of the adapter. Torch is imported when `train_adapter` is called."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..adapter import DEFAULT_REFLECTIONS, Adapter
+from ..arrays import as_matrix, is_tensor
+from ..checks import Metric, check_metric, require, whole_number
+from ..plans.fitting import checked_number, checked_widths
+from ..qrels import Qrels, positives
+from .sample import draw_sample
+from .settings import LEARNING_RATE, STEPS, Settings, checked_weights, default_widths
+
+MIN_QUERIES = 10
+
+
+def train_adapter(
+    docs: Any,
+    queries: Any,
+    qrels: Qrels | None = None,
+    *,
+    metric: Metric = "ip",
+    reflections: int | None = None,
+    widths: Sequence[int] | None = None,
+    loss_weights: Mapping[str, float] | None = None,
+    steps: int | None = None,
+    learning_rate: float | None = None,
+    device: Any = "cpu",
+    seed: int = 0,
+    progress: bool | None = None,
+) -> Adapter:
+    """What `Adapter.train` runs; the arguments are described there."""
+    require("torch", "train")
+    from .trainer import checked_device, train
+
+    check_metric(metric)
+    docs = as_matrix(docs.cpu() if is_tensor(docs) else docs, "docs")
+    queries = as_matrix(queries.cpu() if is_tensor(queries) else queries, "queries")
+    count, dim = docs.shape
+    if queries.shape[1] != dim:
+        raise ValueError(
+            f"queries have {queries.shape[1]} dimensions but docs have {dim}; "
+            "embed both with the same model"
+        )
+    if count < 2 or len(queries) < MIN_QUERIES:
+        raise ValueError(
+            f"training needs at least 2 docs and {MIN_QUERIES} queries, but there are {count} and "
+            f"{len(queries)}; pass more (thousands are best), or use Adapter.fit(docs)"
+        )
+    Adapter.identity(dim)  # refuses a dimension that no adapter can have
+    rate = LEARNING_RATE if learning_rate is None else learning_rate
+    settings = Settings(
+        metric,
+        default_widths(dim) if widths is None else checked_widths(widths, dim),
+        checked_weights(loss_weights),
+        STEPS if steps is None else whole_number("steps", steps, 1, 10**7),
+        checked_number("learning_rate", rate, 1e-9, 1),
+        checked_device(device),
+        whole_number("seed", seed, 0, 2**63 - 1),
+        progress,
+    )
+    if reflections is None:
+        reflections = min(dim, max(DEFAULT_REFLECTIONS, settings.widths[-1]))
+
+    def is_document(doc: Any) -> bool:
+        return isinstance(doc, numbers.Integral) and 0 <= int(doc) < count
+
+    labels = {} if qrels is None else positives(qrels, len(queries), is_document)
+    sample = draw_sample(docs, queries, labels, metric, settings.seed)
+    start = Adapter.fit(sample.docs, reflections=reflections)
+    return train(sample, start, settings) if start.reflections else start

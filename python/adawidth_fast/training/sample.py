@@ -1,0 +1,71 @@
+"""Picks the bounded, seeded part of the user's data that training sees."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from ..arrays import Array, Floats, Rows
+from ..closed_form import SAMPLE_VALUES, unit_energy
+from ..qrels import Grades
+
+MAX_QUERIES = 2**15
+MAX_LABELS = 16  # for each query, highest grades first
+
+
+class Sample(NamedTuple):
+    """Unit queries in random order, and documents of about unit length."""
+
+    docs: Floats
+    queries: Floats
+    relevant: Rows  # (queries, most labels): rows of `docs`, best first
+    grades: Floats  # the same shape, at most 1; 0 is padding
+
+
+def draw_sample(
+    docs: Array, queries: Array, qrels: Mapping[int, Grades], metric: str, seed: int
+) -> Sample:
+    """`qrels` holds positive grades only. The documents that it names are always in the sample."""
+    rng = np.random.default_rng(seed)
+    limit = max(SAMPLE_VALUES // docs.shape[1], 4096)
+    order = rng.permutation(len(queries))
+    order = order[np.argsort([query not in qrels for query in order.tolist()], kind="stable")]
+    asked = rng.permutation(order[: min(MAX_QUERIES, limit)])
+    relevant = np.zeros((len(asked), MAX_LABELS), np.int64)
+    grades = np.zeros(relevant.shape, np.float32)
+    for i, query in enumerate(asked.tolist()):
+        best = heapq.nlargest(MAX_LABELS, qrels.get(query, {}).items(), key=lambda pair: pair[1])
+        for j, (doc, grade) in enumerate(best):
+            relevant[i, j], grades[i, j] = doc, grade / best[0][1]
+    if len(docs) > 2 * limit:  # densely labelled queries could otherwise bring in the whole corpus
+        kept = np.searchsorted((grades > 0).sum(1).cumsum(), limit, side="right")
+        asked, relevant, grades = asked[:kept], relevant[:kept], grades[:kept]
+    others = rng.choice(len(docs), min(limit, len(docs)), replace=False)
+    rows = np.union1d(others, relevant[grades > 0])
+    chosen = _finite_rows(docs, rows, "docs")
+    return Sample(
+        _unit_rows(chosen) if metric == "cosine" else unit_energy(chosen) * len(rows) ** 0.5,
+        _unit_rows(_finite_rows(queries, asked, "queries")),
+        np.searchsorted(rows, relevant),
+        grades,
+    )
+
+
+def _finite_rows(vectors: Array, rows: Rows, name: str) -> Floats:
+    with np.errstate(over="ignore"):
+        chosen = vectors[rows].astype(np.float32, copy=False)
+    for row, column in np.argwhere(~np.isfinite(chosen))[:1]:
+        raise ValueError(
+            f"{name}[{rows[row]}, {column}] is {chosen[row, column]} as float32; "
+            "train without that vector, or make its values finite"
+        )
+    return chosen
+
+
+def _unit_rows(vectors: Floats) -> Floats:
+    norms = np.sqrt(np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64))
+    vectors /= np.where(norms == 0, 1, norms)[:, None]
+    return vectors
