@@ -9,9 +9,12 @@
 namespace adawidth {
 namespace {
 
+// Queries are rotated this many in a row, before their reads push the rotation out of the cache.
+constexpr size_t kRerankTile = 16;
+
 // Kept for each thread, so that a small call allocates nothing.
 struct Scratch {
-  QueryQueue queue;
+  Query queries[kRerankTile];
   Ranker ranker;
   Shortlist shortlist;
 };
@@ -59,6 +62,14 @@ double nanoseconds(const Corpus& corpus, const Batch& batch) {
   return 300 + 2.0 * batch.queries.columns + batch.candidates.columns * (5 + each);
 }
 
+void load_rotated(const Corpus& corpus, const Batch& batch, size_t first, size_t count,
+                  size_t width, Query* queries) {
+  for (size_t q = 0; q < count; ++q)
+    queries[q].load(corpus, batch.queries, first + q, batch.prepared, corpus.cosine);
+  for (size_t q = 0; q < count; q += 2)
+    Query::rotate(queries + q, std::min<size_t>(2, count - q), width);
+}
+
 void write(const TopK& best, size_t i, const Ranking& out) {
   for (size_t rank = 0; rank < out.k; ++rank) {
     const bool found = rank < best.size();
@@ -75,12 +86,14 @@ void rerank(const Corpus& corpus, const Plan& plan, const Batch& batch, const Ra
   const size_t depth = batch.candidates.columns;
   const auto rank_queries = [&](size_t begin, size_t end) {
     with_scratch(depth, [&](Scratch& scratch) {
-      scratch.queue.start(corpus, batch.queries, batch.prepared, begin, end,
-                          plan.least_width(corpus.width));
       for (size_t i = begin; i < end; ++i) {
+        const size_t slot = (i - begin) % kRerankTile;
+        if (slot == 0)
+          load_rotated(corpus, batch, i, std::min(kRerankTile, end - i),
+                       plan.least_width(corpus.width), scratch.queries);
         Trace reads;
         Trace* trace = out.bytes_read ? &reads : nullptr;
-        scratch.ranker.start(corpus, plan, out.k, scratch.queue, trace);
+        scratch.ranker.start(corpus, plan, out.k, scratch.queries[slot], trace);
         scratch.shortlist.start(corpus, depth, trace);
         scratch.shortlist.take(batch.candidates, i, batch.skip_missing);
         scratch.ranker.rank(scratch.shortlist);
@@ -104,15 +117,12 @@ void search(const Corpus& corpus, const Plan& plan, const Batch& batch, const Ra
   const size_t total = filtered ? batch.candidates.columns : corpus.size;
   const auto search_queries = [&](size_t begin, size_t end) {
     std::vector<Ranker> rankers(std::min(kTile, end - begin));
-    std::vector<QueryQueue> queues(rankers.size());
+    std::vector<Query> queries(rankers.size());
     Shortlist shortlist;
     for (size_t first = begin; first < end; first += kTile) {
       const size_t tile = std::min(kTile, end - first);
-      for (size_t q = 0; q < tile; ++q) {
-        queues[q].start(corpus, batch.queries, batch.prepared, first + q, first + q + 1,
-                        plan.least_width(corpus.width));
-        rankers[q].start(corpus, plan, out.k, queues[q], nullptr);
-      }
+      load_rotated(corpus, batch, first, tile, plan.least_width(corpus.width), queries.data());
+      for (size_t q = 0; q < tile; ++q) rankers[q].start(corpus, plan, out.k, queries[q], nullptr);
       for (size_t at = 0; at < total; at += chunk) {
         const size_t stop = std::min(total, at + chunk);
         for (size_t q = 0; q < tile; ++q) {

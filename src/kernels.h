@@ -32,16 +32,6 @@ struct ReflectionBlock {
   float mixing[kBlock][kBlock];  // [i][j]: how much of vector j to add per unit of x . vector i
 };
 
-// A rotation does about this many multiply-adds while it fetches one line.
-constexpr size_t kWorkPerLine = 384;
-
-// Bytes [start, start + bytes) of some rows, to pull into the cache during other work.
-struct Lookahead {
-  const char* const* rows = nullptr;
-  size_t count = 0;
-  size_t start = 0, bytes = 0;
-};
-
 // What is known of each candidate's score so far.
 struct Partials {
   float* sums;
@@ -63,7 +53,7 @@ struct Kernels {
   void (*quantise_band)(const float* query, const float* scales, float rounding, QueryBand& out);
   // Each of the one or two vectors holds `length` values, a multiple of kRun.
   void (*reflect)(const ReflectionBlock* blocks, size_t block_count, float* const* vectors,
-                  size_t count, size_t length, Lookahead lookahead);
+                  size_t count, size_t length);
   // Writes the positions where sum + error_weight * error + tail_weight * tail >= floor.
   size_t (*reaching)(Partials partials, size_t count, float error_weight, float tail_weight,
                      float floor, uint32_t* positions);

@@ -19,11 +19,11 @@ void Query::load(const Corpus& corpus, const Matrix& queries, size_t i, bool pre
   tails_.clear();
 }
 
-void Query::rotate(Query* queries, size_t count, size_t width, Lookahead lookahead) {
+void Query::rotate(Query* queries, size_t count, size_t width) {
   const Corpus& corpus = *queries->corpus_;
   if (width <= queries->rotated_) return;
   float* const vectors[] = {queries[0].values_.data(), queries[count - 1].values_.data()};
-  const size_t done = corpus.rotation->apply(vectors, count, queries->rotated_, width, lookahead);
+  const size_t done = corpus.rotation->apply(vectors, count, queries->rotated_, width);
   for (size_t q = 0; q < count; ++q) {
     queries[q].rotated_ = done;
     // The sketch's last band may run past a narrowed store's width.

@@ -12,7 +12,7 @@ class Query {
   void load(const Corpus& corpus, const Matrix& queries, size_t i, bool prepared, bool direction);
 
   // Rotates one or two queries, no further than makes their first `width` coordinates final.
-  static void rotate(Query* queries, size_t count, size_t width, Lookahead lookahead = {});
+  static void rotate(Query* queries, size_t count, size_t width);
   size_t rotated() const { return rotated_; }
 
   // After a full rotation.

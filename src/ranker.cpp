@@ -21,11 +21,10 @@ bool sketch_serves(const Corpus& corpus, const Plan& plan) {
 
 }  // namespace
 
-void Ranker::start(const Corpus& corpus, const Plan& plan, size_t k, QueryQueue& queue,
-                   Trace* trace) {
-  corpus_ = &corpus, plan_ = &plan, trace_ = trace, k_ = k, queue_ = &queue, query_ = &queue.next();
+void Ranker::start(const Corpus& corpus, const Plan& plan, size_t k, Query& query, Trace* trace) {
+  corpus_ = &corpus, plan_ = &plan, trace_ = trace, k_ = k, query_ = &query;
   use_sketch_ = sketch_serves(corpus, plan);
-  query_ready_ = false;
+  if (corpus.cosine && plan.gate != Gate::kRouter) query.normalise();
   best_.reset(k);
   make_room(best_partials_, plan.factors.size());
   for (TopK& stage : best_partials_) stage.reset(k);
@@ -64,25 +63,14 @@ size_t Ranker::next_stop(const Shortlist& shortlist) const {
   return stop <= full * 3 / 4 ? stop : 0;
 }
 
-// Fills the wait for a band with rotation: what is left of this query's, or else a later one's.
-void Ranker::await(Lookahead band) {
-  const bool first = !std::exchange(query_ready_, true);
-  if (!(first && queue_->complete(band))) queue_->work_while_fetching(band);
-  if (first && corpus_->cosine && plan_->gate != Gate::kRouter) query_->normalise();
-}
-
 void Ranker::add_band(Shortlist& shortlist, size_t stop) {
   const size_t start = std::exchange(width_, stop);
-  const bool from_sketch = use_sketch_ && start < corpus_->bands * kBandCodes;
-  const Lookahead band =
-      from_sketch ? shortlist.sketch_band(start / kBandCodes) : shortlist.row_band(start, stop);
-  await(band);
   if (plan_->gate == Gate::kRouter) {
-    Query::rotate(query_, 1, stop, band);
+    Query::rotate(query_, 1, stop);
     return shortlist.add_row_band(*query_, start, stop, corpus_->cosine);
   }
   const float rounding = query_->rounding();
-  if (use_sketch_ && !from_sketch) {
+  if (use_sketch_ && start == corpus_->bands * kBandCodes) {
     // The few coordinates past the sketch, from the row: of the tail, only its rounding is left.
     shortlist.add_row_band(*query_, start, stop, false);
     tail_weight_ *= rounding;
@@ -160,7 +148,6 @@ void Ranker::gate_router(Shortlist& shortlist) {
 // The one place that makes full-width scores, so they are the same however a row got here.
 void Ranker::finish(Shortlist& shortlist) {
   const bool divide = corpus_->cosine && corpus_->plain;
-  await(shortlist.row_band(0, corpus_->width));
   shortlist.zero_sums();
   shortlist.add_row_band(*query_, 0, corpus_->width, divide);
   best_.offer(shortlist.scores(*query_, corpus_->width, divide), shortlist.rows(),

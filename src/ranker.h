@@ -2,7 +2,6 @@
 #pragma once
 
 #include "plan.h"
-#include "query_queue.h"
 #include "shortlist.h"
 #include "topk.h"
 
@@ -10,8 +9,8 @@ namespace adawidth {
 
 class Ranker {
  public:
-  // Starts on the next query of the queue.
-  void start(const Corpus& corpus, const Plan& plan, size_t k, QueryQueue& queue, Trace* trace);
+  // `query` must outlive the ranking, and be rotated to plan.least_width.
+  void start(const Corpus& corpus, const Plan& plan, size_t k, Query& query, Trace* trace);
 
   // Folds a shortlist into best(). It may be called again with more rows, but not under a router.
   void rank(Shortlist& shortlist);
@@ -21,7 +20,6 @@ class Ranker {
  private:
   // The coordinate where the next band ends, or 0 when it is time to finish.
   size_t next_stop(const Shortlist& shortlist) const;
-  void await(Lookahead band);
   void add_band(Shortlist& shortlist, size_t stop);
   void gate_exact(Shortlist& shortlist);
   void gate_cascade(Shortlist& shortlist);
@@ -33,9 +31,8 @@ class Ranker {
   const Plan* plan_ = nullptr;
   Trace* trace_ = nullptr;
   size_t k_ = 0;
-  QueryQueue* queue_ = nullptr;
   Query* query_ = nullptr;
-  bool query_ready_ = false, use_sketch_ = false;
+  bool use_sketch_ = false;
 
   size_t stage_ = 0, width_ = 0, routed_width_ = 0;
   // A score is at most sum + error_weight_ * error + tail_weight_ * tail.

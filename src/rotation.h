@@ -18,8 +18,7 @@ class Rotation {
 
   // Makes coordinates [0, stop) of one or two vectors final, given that [0, done) already are, and
   // returns how many now are. The vectors are zero-padded to a multiple of kRun.
-  size_t apply(float* const* vectors, size_t count, size_t done, size_t stop,
-               Lookahead lookahead = {}) const;
+  size_t apply(float* const* vectors, size_t count, size_t done, size_t stop) const;
 
  private:
   size_t dim_;

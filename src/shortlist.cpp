@@ -92,16 +92,6 @@ const char* const* Shortlist::locate(const Column& column, size_t offset) {
   return addresses;
 }
 
-Lookahead Shortlist::sketch_band(size_t band) {
-  const char* const* bands = band ? locate(corpus_->sketch_rest, (band - 1) * kBandBytes)
-                                  : locate(corpus_->sketch_head, 0);
-  return {bands, size_, 0, kBandBytes};
-}
-
-Lookahead Shortlist::row_band(size_t start, size_t stop) {
-  return {locate(corpus_->rows, 0), size_, 2 * start, 2 * (stop - start)};
-}
-
 void Shortlist::record(size_t offset, size_t bytes, size_t width) {
   for (size_t i = 0; trace_ && i < size_; ++i) {
     trace_->read(addresses_[i] + offset, bytes);
@@ -110,7 +100,9 @@ void Shortlist::record(size_t offset, size_t bytes, size_t width) {
 }
 
 void Shortlist::add_sketch_band(Query& query, size_t band) {
-  kernels().dot_sketch(query.band(band), sketch_band(band).rows, size_, partials());
+  const char* const* bands = band ? locate(corpus_->sketch_rest, (band - 1) * kBandBytes)
+                                  : locate(corpus_->sketch_head, 0);
+  kernels().dot_sketch(query.band(band), bands, size_, partials());
   record(0, kBandBytes, (band + 1) * kBandCodes);
 }
 

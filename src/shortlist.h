@@ -25,10 +25,6 @@ class Shortlist {
   }
   uint32_t* positions() { return positions_.data(); }
 
-  // Where a band lies, for fetching it early.
-  Lookahead sketch_band(size_t band);
-  Lookahead row_band(size_t start, size_t stop);
-
   void add_sketch_band(Query& query, size_t band);
   void add_row_band(const Query& query, size_t start, size_t stop, bool with_squares);
 

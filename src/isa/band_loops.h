@@ -96,8 +96,12 @@ void dot_sketch(const QueryBand& query, const char* const* bands, size_t count, 
   const QueryBand weights = query;  // a copy cannot alias the sums, so it stays in registers
   for (size_t i = 0; i < kAhead && i < count; ++i) prefetch(bands[i], kBandBytes);
   for (size_t i = 0; i < count; i += 4) {
-    for (size_t r = 0; r < 4; ++r) prefetch(bands[i + kAhead + r], kBandBytes);
-    const auto products = [&](size_t r) { return band_products(weights.codes, bands[i + r]); };
+    const auto products = [&](size_t r) {
+      // The second line waits until the first has brought in the page's address.
+      __builtin_prefetch(bands[i + r + kAhead]);
+      __builtin_prefetch(bands[i + r + kAhead / 2] + kLine);
+      return band_products(weights.codes, bands[i + r]);
+    };
     const auto trailer = [&](size_t r) { return load<uint32_t>(bands[i + r] + kBandCodes); };
     const Ints4 totals = sum_each(products(0), products(1), products(2), products(3));
     const Words4 trailers = {trailer(0), trailer(1), trailer(2), trailer(3)};

@@ -7,42 +7,10 @@
 namespace adawidth {
 namespace {
 
-// Rotation is bound by arithmetic and bands by memory, so the rotation's loops fetch a band as they
-// go and the two overlap. Lines go in bursts, which lets their page walks overlap too.
-class PacedFetch {
- public:
-  // `steps` calls of step() will come, each worth `work` multiply-adds.
-  PacedFetch(Lookahead band, size_t steps, size_t work) : band_(band) {
-    interval_ = kBurst * kWorkPerLine / work;
-    const size_t lines = (steps / interval_ + 1) * kBurst;
-    const size_t rows = lines / (round_up(band.bytes, kLine) / kLine + !band.bytes) + 1;
-    // Short of time for all rows, take an even spread: the band's own loop overlaps the others.
-    row_step_ = rows < band.count ? (band.count << kFraction) / rows : 1 << kFraction;
-  }
-
-  void step() {
-    if (--wait_) return;
-    wait_ = interval_;
-    for (size_t line = 0; line < kBurst && row_ >> kFraction < band_.count; ++line) {
-      __builtin_prefetch(band_.rows[row_ >> kFraction] + band_.start + offset_, 0, 2);
-      offset_ += kLine;
-      if (offset_ >= band_.bytes) offset_ = 0, row_ += row_step_;
-    }
-  }
-
- private:
-  static constexpr size_t kBurst = 8, kFraction = 8;
-  Lookahead band_;
-  size_t interval_, row_step_, wait_ = 1, row_ = 0, offset_ = 0;
-};
-
 template <size_t kCount>
 void reflect_together(const ReflectionBlock* blocks, size_t block_count, float* const* vectors,
-                      size_t length, Lookahead lookahead) {
+                      size_t length) {
   constexpr size_t kAtOnce = kBlock / kCount;  // reflections whose sums fit the registers
-  size_t runs = 0;
-  for (size_t b = 0; b < block_count; ++b) runs += (length - blocks[b].start) / kRun;
-  PacedFetch fetch(lookahead, runs * 2, kCount * kBlock * kRun);
   float* x[kCount];
   for (size_t q = 0; q < kCount; ++q) x[q] = vectors[q];
 
@@ -61,7 +29,6 @@ void reflect_together(const ReflectionBlock* blocks, size_t block_count, float* 
     for (size_t first = 0; first < kBlock; first += kAtOnce) {
       Floats sums[kCount][kAtOnce] = {};
       each_run([&](size_t run, const char* halves) {
-        if ((run / kRun + 1) % kCount == 0) fetch.step();
 #pragma GCC unroll 8
         for (size_t lane = 0; lane < kRun; lane += kLanes) {
 #pragma GCC unroll 8
@@ -91,7 +58,6 @@ void reflect_together(const ReflectionBlock* blocks, size_t block_count, float* 
     }
 
     each_run([&](size_t run, const char* halves) {
-      fetch.step();
       constexpr size_t kVectors = kRun / kLanes;
       Floats values[kCount][kVectors];
 #pragma GCC unroll 16
@@ -115,9 +81,8 @@ void reflect_together(const ReflectionBlock* blocks, size_t block_count, float* 
 }
 
 void reflect(const ReflectionBlock* blocks, size_t block_count, float* const* vectors, size_t count,
-             size_t length, Lookahead lookahead) {
-  (count == 2 ? reflect_together<2> : reflect_together<1>)(blocks, block_count, vectors, length,
-                                                           lookahead);
+             size_t length) {
+  (count == 2 ? reflect_together<2> : reflect_together<1>)(blocks, block_count, vectors, length);
 }
 
 }  // namespace
