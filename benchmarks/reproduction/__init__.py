@@ -1,0 +1,1 @@
+"""The parts of paper.py: its protocol, the baselines, our methods and the report."""
