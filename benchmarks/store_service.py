@@ -25,8 +25,8 @@ def batches(docs, rows):
         yield docs[: rows - first]
 
 
-def names(rows):
-    return [f"doc-{row:09}" for row in range(rows)]
+def names(rows, length):
+    return [f"doc-{row:0{length - 4}}" for row in rows]
 
 
 def anonymous_megabytes():
@@ -42,7 +42,7 @@ def build(options, docs, queries):
             peak[0] = max(peak[0], anonymous_megabytes())
 
     threading.Thread(target=watch, daemon=True).start()
-    ids = names(options.rows) if options.strings else None
+    ids = names(range(options.rows), options.id_length) if options.id_length else None
     wall, cpu = time.perf_counter(), time.process_time()
     store = aw.Store.build(batches(docs, options.rows), ids=ids, path=options.folder / "store")
     wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
@@ -76,7 +76,7 @@ def ids(options, docs, queries):
     view = named._view  # the same pages under row numbers
     numbered = aw.Store(view.changed(catalog=view.catalog.empty().with_numbers(len(named))))
     rows = shortlists(named, docs, queries)
-    lists = [[f"doc-{row:09}" for row in listed] for listed in rows.tolist()]
+    lists = [names(listed, options.id_length) for listed in rows.tolist()]
     assert named.rows(lists).tolist() == rows.tolist()
     forms = {
         "row numbers, array": (numbered, rows),
@@ -114,13 +114,13 @@ def save(options, docs, queries):
 def many_ids(options, docs, queries):
     """A narrow store with many string ids, for `open`."""
     rows = batches(docs[:, :16], options.rows)
-    aw.Store.build(rows, ids=names(options.rows), path=options.folder / "many")
+    aw.Store.build(rows, ids=names(range(options.rows), 13), path=options.folder / "many")
 
 
 def opening(options, docs, queries):
     """Opening a store and looking up 500 ids."""
     path = options.folder / "many"
-    wanted = [f"doc-{row:09}" for row in range(DEPTH)]
+    wanted = names(range(0, options.rows, options.rows // DEPTH), 13)
     timing = time_call(lambda: aw.Store.open(path).rows(wanted))
     print(f"{aw.Store.open(path)}: {timing.microseconds()} µs")
 
@@ -153,7 +153,7 @@ if __name__ == "__main__":
     parser.add_argument("--data", type=Path, required=True, help="has docs and *_queries")
     parser.add_argument("--folder", type=Path, required=True)
     parser.add_argument("--rows", type=int, default=1_000_000)
-    parser.add_argument("--strings", action="store_true", help="build with string ids")
+    parser.add_argument("--id-length", type=int, default=13, help="of string ids; 0 for none")
     options = parser.parse_args()
     data = np.load(options.data)
     queries = np.concatenate([data["test_queries"], data["train_queries"]])[:1000]

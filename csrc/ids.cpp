@@ -13,8 +13,6 @@ namespace {
 using Runs = std::pair<py::array, py::array>;
 using Tables = std::vector<std::tuple<size_t, size_t, py::array>>;
 
-constexpr size_t kKeysAtOnce = 512;
-
 // Items of a list, a tuple, or one axis of an array of objects or of fixed-width strings.
 struct Items {
   const char* data;
@@ -43,42 +41,79 @@ std::optional<Items> items_of(py::handle value, py::ssize_t axes = 1) {
                array.strides(axes - 1), fixed ? size_t(dtype.itemsize()) / 4 : 0};
 }
 
-// False unless `item` is a string, None or -1.
-bool read_object(PyObject* item, Key& key) {
+// Clears `readable` unless `item` is a string, None or -1.
+Key read_rare(PyObject* item, bool& readable) {
   if (item && PyUnicode_Check(item)) {
-    if (PyUnicode_IS_COMPACT_ASCII(item)) {
-      key = {static_cast<const char*>(PyUnicode_DATA(item)), size_t(PyUnicode_GET_LENGTH(item))};
-      return true;
-    }
     Py_ssize_t length;
     const char* text = PyUnicode_AsUTF8AndSize(item, &length);
     if (!text) PyErr_Clear();  // a lone surrogate, which no stored id has
-    key = {text, text ? size_t(length) : kUnknownKey};
-    return true;
+    return {text, text ? size_t(length) : kUnknownKey};
   }
-  key = {nullptr, kPaddingKey};
-  if (!item || item == Py_None) return true;
   int overflow = 0;
-  return PyLong_CheckExact(item) && PyLong_AsLongAndOverflow(item, &overflow) == -1 && !overflow;
+  if (item && item != Py_None)
+    readable &=
+        PyLong_CheckExact(item) && PyLong_AsLongAndOverflow(item, &overflow) == -1 && !overflow;
+  return {nullptr, kPaddingKey};
 }
 
-// NumPy pads its UTF-32 with zeros. ASCII goes into `room`; the rest through Python's encoder.
-Key read_fixed(const char* item, size_t code_points, char* room, std::vector<py::object>& held) {
-  uint32_t all_bits = 0, length = 0;
-  for (uint32_t j = 0; j < code_points; ++j) {
-    const uint32_t code = load<uint32_t>(item + 4 * j);
-    room[j] = char(code);
-    all_bits |= code;
-    length = std::max(length, code ? j + 1 : 0);
+inline Key read_object(PyObject* item, bool& readable) {
+  if (!item || !PyUnicode_CheckExact(item) || !PyUnicode_IS_COMPACT_ASCII(item))
+    return read_rare(item, readable);
+  return {static_cast<const char*>(PyUnicode_DATA(item)), size_t(PyUnicode_GET_LENGTH(item))};
+}
+
+// Reads NumPy's fixed-width strings, which are UTF-32 padded with zeros, a group at a time.
+class FixedStrings {
+ public:
+  explicit FixedStrings(const Items& items)
+      : items_(items), ascii_(std::min(items.size, kRing) * items.code_points) {}
+
+  Key read(size_t i) {
+    if (i % kGroup == 0) narrow(i, std::min(i + kGroup, items_.size));
+    const Key key = keys_[i % kGroup];
+    return key.text ? key : decode(items_.at(i), key.value);
   }
-  if (all_bits < 0x80) return {room, length};
-  int little_endian = -1;
-  PyObject* decoded = PyUnicode_DecodeUTF32(item, 4 * length, nullptr, &little_endian);
-  Key key{nullptr, kUnknownKey};
-  if (!decoded) return PyErr_Clear(), key;
-  held.push_back(py::reinterpret_steal<py::object>(decoded));
-  read_object(decoded, key);
-  return key;
+
+ private:
+  static constexpr size_t kGroup = IdIndex::kWindow, kRing = 2 * kGroup;
+
+  void narrow(size_t first, size_t stop) {
+    const size_t width = items_.code_points;
+    for (size_t i = first; i < stop; ++i) {
+      const char* __restrict item = items_.at(i);
+      char* __restrict text = &ascii_[i % kRing * width];
+      size_t length = width;
+      while (length && !load<uint32_t>(item + 4 * (length - 1))) --length;
+      uint32_t all_bits = 0;
+      for (size_t j = 0; j < width; ++j) {
+        const uint32_t code = load<uint32_t>(item + 4 * j);
+        text[j] = char(code);
+        all_bits |= code;
+      }
+      keys_[i % kGroup] = {all_bits < 0x80 ? text : nullptr, length};
+    }
+  }
+
+  Key decode(const char* item, size_t length) {
+    int little_endian = -1;
+    PyObject* decoded = PyUnicode_DecodeUTF32(item, 4 * length, nullptr, &little_endian);
+    if (!decoded) return PyErr_Clear(), Key{nullptr, kUnknownKey};
+    decoded_.push_back(py::reinterpret_steal<py::object>(decoded));
+    bool readable = true;
+    return read_rare(decoded, readable);
+  }
+
+  Items items_;
+  Key keys_[kGroup];
+  std::vector<char> ascii_;
+  std::vector<py::object> decoded_;
+};
+
+PyObject* new_string(const Key& key) {
+  if (!key.text) return Py_NewRef(Py_None);
+  if (PyObject* string = PyUnicode_DecodeUTF8(key.text, key.value, nullptr)) return string;
+  PyErr_Clear();
+  throw py::value_error("a stored id is not UTF-8; store.verify() names the damaged file");
 }
 
 // An IdIndex together with the arrays that own its memory.
@@ -96,10 +131,9 @@ class Index {
       throw py::value_error("the count of ids is out of range");
     if (removed)
       index_.removed = reinterpret_cast<const uint8_t*>(hold(*removed, (index_.size + 7) / 8));
-    for (const auto& [start, stop, buckets] : tables) {
-      check_range(start, stop);
-      const char* bytes = hold(buckets, 2 * (stop - start) * sizeof(Bucket));
-      index_.tables.push_back({start, stop, reinterpret_cast<const Bucket*>(bytes)});
+    for (const auto& [start, stop, lines] : tables) {
+      const char* bytes = hold(lines, table_bytes(start, stop));
+      index_.tables.push_back({start, stop, reinterpret_cast<const IdLine*>(bytes)});
     }
   }
 
@@ -111,9 +145,8 @@ class Index {
     {
       py::gil_scoped_release unlocked;
       for (size_t i = 0; i < matrix.rows; ++i)
-        find_list(matrix.columns, out, i * matrix.columns, unknown, [&](size_t j, Key& key) {
-          key = {nullptr, load<uint64_t>(matrix.row(i) + ptrdiff_t(j) * matrix.column_stride)};
-          return true;
+        find_list(matrix.columns, out, i * matrix.columns, unknown, [&](size_t j) {
+          return Key{nullptr, load<uint64_t>(matrix.row(i) + ptrdiff_t(j) * matrix.column_stride)};
         });
     }
     return py::make_tuple(rows, unknown);
@@ -153,38 +186,35 @@ class Index {
   py::array ids_at(const Dense<int64_t>& rows) const {
     const std::vector<py::ssize_t> shape(rows.shape(), rows.shape() + rows.ndim());
     py::array ids(index_.strings ? py::dtype::of<PyObject*>() : py::dtype::of<int64_t>(), shape);
-    const int64_t* wanted = rows.data();
-    for (py::ssize_t i = 0, count = rows.size(); i < count; ++i) {
-      if (wanted[i] >= int64_t(index_.size)) throw py::index_error("a row is out of range");
-      const Key key = wanted[i] < 0 ? Key{nullptr, kPaddingKey} : index_.key_at(wanted[i]);
-      if (!index_.strings) {
-        static_cast<uint64_t*>(ids.mutable_data())[i] = key.value;
-        continue;
+    const size_t count = rows.size();
+    void* out = ids.mutable_data();
+    Key keys[IdIndex::kWindow];
+    for (size_t first = 0; first < count; first += IdIndex::kWindow) {
+      const size_t size = std::min(IdIndex::kWindow, count - first);
+      index_.keys_at(rows.data() + first, size, keys);
+      for (size_t i = 0; i < size; ++i) {
+        if (index_.strings)
+          Py_XSETREF(static_cast<PyObject**>(out)[first + i], new_string(keys[i]));
+        else
+          static_cast<uint64_t*>(out)[first + i] = keys[i].value;
       }
-      PyObject* id =
-          key.text ? PyUnicode_DecodeUTF8(key.text, key.value, nullptr) : Py_NewRef(Py_None);
-      if (!id) {
-        PyErr_Clear();
-        throw py::value_error("a stored id is not UTF-8; store.verify() names the damaged file");
-      }
-      Py_XSETREF(static_cast<PyObject**>(ids.mutable_data())[i], id);
     }
     return ids;
   }
 
   std::optional<std::pair<size_t, size_t>> fill(size_t start, size_t stop, py::array& table) const {
-    check_range(start, stop);
-    const size_t size = 2 * (stop - start) * sizeof(Bucket);
+    const size_t size = table_bytes(start, stop);
     char* bytes = writable_bytes_of(table, size, "table");
     py::gil_scoped_release unlocked;
     std::fill_n(bytes, size, 0);
-    return index_.fill(start, stop, reinterpret_cast<Bucket*>(bytes));
+    return index_.fill(start, stop, reinterpret_cast<IdLine*>(bytes));
   }
 
  private:
-  void check_range(size_t start, size_t stop) const {
+  size_t table_bytes(size_t start, size_t stop) const {
     if (start < index_.numbered || start >= stop || stop > index_.size)
       throw py::value_error("an id table's rows are out of range");
+    return (stop - start) * sizeof(IdLine);
   }
 
   const char* hold(const py::array& array, size_t size) {
@@ -199,35 +229,31 @@ class Index {
 
   // Writes out[offset:offset + count], and notes the first unknown id's place in `out`.
   template <class Read>
-  bool find_list(size_t count, int64_t* out, size_t offset, ptrdiff_t& unknown, Read read) const {
-    Key keys[kKeysAtOnce];
-    for (size_t first = 0; first < count; first += kKeysAtOnce) {
-      const size_t size = std::min(kKeysAtOnce, count - first);
-      for (size_t j = 0; j < size; ++j)
-        if (!read(first + j, keys[j])) return false;
-      const size_t place = index_.find(keys, size, out + offset + first);
-      if (place < size && unknown < 0) unknown = offset + first + place;
-    }
-    return true;
+  void find_list(size_t count, int64_t* out, size_t offset, ptrdiff_t& unknown, Read read) const {
+    const size_t place = index_.find(count, read, out + offset);
+    if (place < count && unknown < 0) unknown = offset + place;
   }
 
-  bool find_items(const Items& items, int64_t* out, size_t offset, ptrdiff_t& unknown) const {
-    if (!items.code_points) {
-      constexpr size_t kAhead = 16;
-      return find_list(items.size, out, offset, unknown, [&](size_t j, Key& key) {
-        const char* later = load<const char*>(items.at(std::min(j + kAhead, items.size - 1)));
-        __builtin_prefetch(later);
-        if (later) __builtin_prefetch(later + sizeof(PyASCIIObject) + 8);
-        return read_object(items.object(j), key);
+  bool find_items(const Items items, int64_t* out, size_t offset, ptrdiff_t& unknown) const {
+    bool readable = true;
+    if (items.code_points) {
+      FixedStrings strings(items);
+      find_list(items.size, out, offset, unknown, [&](size_t j) { return strings.read(j); });
+    } else {
+      constexpr size_t kAhead = 24;
+      const auto fetch = [&](size_t j) {
+        if (j >= items.size) return;
+        const auto address = load<uintptr_t>(items.at(j));
+        __builtin_prefetch(reinterpret_cast<void*>(address + offsetof(PyObject, ob_type)));
+        __builtin_prefetch(reinterpret_cast<void*>(address + sizeof(PyASCIIObject) + 8));
+      };
+      for (size_t j = 0; j < kAhead; ++j) fetch(j);
+      find_list(items.size, out, offset, unknown, [&](size_t j) {
+        fetch(j + kAhead);
+        return read_object(items.object(j), readable);
       });
     }
-    std::vector<char> room(std::min(items.size, kKeysAtOnce) * items.code_points);
-    std::vector<py::object> held;
-    return find_list(items.size, out, offset, unknown, [&](size_t j, Key& key) {
-      char* own = &room[j % kKeysAtOnce * items.code_points];
-      key = read_fixed(items.at(j), items.code_points, own, held);
-      return true;
-    });
+    return readable;
   }
 
   IdIndex index_;

@@ -1,20 +1,13 @@
 // Finds rows by id. The tables may come from damaged files, so every offset in them is checked.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <vector>
 
-#include "bits.h"
+#include "id_hash.h"
 
 namespace adawidth {
-
-constexpr size_t kMaxIdBytes = 0xffff;
-
-// An integer id, or with `text` a string id of `value` bytes.
-struct Key {
-  const char* text = nullptr;
-  uint64_t value = 0;
-};
 
 constexpr uint64_t kPaddingKey = ~uint64_t{0};  // -1, without text
 constexpr uint64_t kUnknownKey = kPaddingKey - 1;
@@ -34,18 +27,31 @@ struct ByteRuns {
   }
 };
 
-struct Bucket {
-  uint64_t word;  // the integer, or the text's offset << 16 | its length
-  uint32_t tag;   // the hash's low half
-  uint32_t link;  // the row + 1; 0 in an empty bucket
-};
+// Three ids in one cache line, filled in order.
+struct IdLine {
+  static constexpr size_t kSlots = 3;
 
-// An open-addressing table of the ids in rows [start, stop), two buckets for each row.
+  uint64_t first[kSlots];
+  uint64_t last[kSlots];  // a long id's has its text's offset above the length
+  uint32_t link[kSlots];  // the row + 1; 0 in an empty slot
+  uint8_t kind[kSlots];
+
+  bool matches(size_t slot, const Digest& digest) const {
+    const uint64_t compared = digest.is_long() ? kMaxIdBytes : ~uint64_t{0};
+    return !((first[slot] ^ digest.first) | ((last[slot] ^ digest.last) & compared) |
+             (kind[slot] ^ digest.kind));
+  }
+};
+static_assert(sizeof(IdLine) == kLine);
+
+// The ids in rows [start, stop), with a line for each row. An id is in the first free slot from
+// its home line on, which 49 times in 50 is in that line.
 struct IdTable {
   size_t start, stop;
-  const Bucket* buckets;
+  const IdLine* lines;
 
-  size_t size() const { return 2 * (stop - start); }
+  size_t size() const { return stop - start; }
+  size_t home(uint32_t hash) const { return uint64_t{hash} * size() >> 32; }
 };
 
 struct IdIndex {
@@ -58,25 +64,66 @@ struct IdIndex {
   const uint8_t* removed = nullptr;
   std::vector<IdTable> tables;  // the largest first
 
-  // Throws std::invalid_argument if the columns are damaged.
-  Key key_at(size_t row) const;
+  // Padding for a negative row. Throws std::invalid_argument if the columns are damaged.
+  void keys_at(const int64_t* rows, size_t count, Key* found) const;
 
-  // Writes each key's row, or -1. Returns the place of the first key that is neither padding nor
-  // present, or `count`.
-  size_t find(const Key* sought, size_t count, int64_t* rows) const;
+  // Writes the row of each key that read(i) gives, or -1. Returns the first i whose key is neither
+  // padding nor present, or `count`. A key's text must last until kWindow more have been read.
+  template <class Read>
+  size_t find(size_t count, Read read, int64_t* rows) const;
+  static constexpr size_t kGroup = 16, kWindow = 4 * kGroup;
 
-  // Fills zeroed buckets with the rows in [start, stop) that are not removed. Stops at two rows
+  // Fills zeroed lines with the rows in [start, stop) that are not removed. Stops at two rows
   // with one id, and returns them.
-  std::optional<std::pair<size_t, size_t>> fill(size_t start, size_t stop, Bucket* buckets) const;
+  std::optional<std::pair<size_t, size_t>> fill(size_t start, size_t stop, IdLine* lines) const;
 
  private:
   bool is_removed(size_t row) const { return removed && removed[row / 8] >> row % 8 & 1; }
-  uint64_t hash(const Key& key) const;
-  bool holds(const Bucket& bucket, const Key& key) const;
-  int64_t live_row(const IdTable& table, const Bucket& bucket) const;
-  const Bucket* probe(const IdTable& table, const Key& key, uint64_t hashed) const;
-  int64_t find_anywhere(const Key& key, uint64_t hashed) const;
-  void find_block(const Key* sought, size_t count, int64_t* rows) const;
+  struct Lookup {
+    Key key;
+    Digest digest;
+    const IdLine* line;
+    size_t slot;
+  };
+
+  Lookup begin(const IdTable& table, const Key& key) const {
+    const Digest digest = digest_of(key, seed);
+    const IdLine* line = table.lines + table.home(hash_of(digest, seed));
+    __builtin_prefetch(line);
+    return {key, digest, line, 0};
+  }
+
+  uint64_t key_word(size_t row) const;
+  Key key_at(size_t row) const;
+  bool holds(const Lookup& lookup) const;
+  int64_t live_row(const IdTable& table, const Lookup& lookup) const;
+  bool probe(const IdTable& table, Lookup& lookup) const;
+  int64_t find_anywhere(const Key& key) const;
+  IdTable first_table() const;
+  void pick_slots(Lookup* group, size_t count) const;
+  size_t confirm(const IdTable& table, const Lookup* group, size_t count, int64_t* rows) const;
 };
+
+// Most ids are live in the largest table, in their own line. Finding one misses the cache there,
+// and a long one again at its text, so groups of keys take three steps, each fetching what the next
+// will read.
+template <class Read>
+size_t IdIndex::find(size_t count, Read read, int64_t* rows) const {
+  const IdTable table = first_table();
+  Lookup window[kWindow];
+  size_t unknown = count;
+  for (size_t first = 0; first < count + 3 * kGroup; first += kGroup) {
+    for (size_t i = first; i < std::min(first + kGroup, count); ++i)
+      window[i % kWindow] = begin(table, read(i));
+    if (const size_t i = first - 2 * kGroup; i < count)
+      pick_slots(window + i % kWindow, std::min(kGroup, count - i));
+    if (const size_t i = first - 3 * kGroup; i < count) {
+      const size_t size = std::min(kGroup, count - i);
+      const size_t place = confirm(table, window + i % kWindow, size, rows + i);
+      if (place < size) unknown = std::min(unknown, i + place);
+    }
+  }
+  return unknown;
+}
 
 }  // namespace adawidth

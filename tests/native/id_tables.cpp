@@ -65,7 +65,7 @@ void check(bool strings, size_t count) {
   IdIndex index;
   index.strings = strings, index.seed = random_bits(), index.size = count;
   index.keys = keys.view(), index.text = text.view(), index.removed = removed.data();
-  std::vector<Bucket> first(2 * split), second(2 * (count - split));
+  std::vector<IdLine> first(split), second(count - split);
   require(!index.fill(0, split, first.data()), "distinct ids were called twins");
   index.tables.push_back({0, split, first.data()});
   if (split < count) {
@@ -75,17 +75,18 @@ void check(bool strings, size_t count) {
   for (size_t row = 0; row < count; row += 8) removed[row / 8] = 1;
 
   std::vector<int64_t> rows(sought.size());
-  require(index.find(sought.data(), sought.size(), rows.data()) == 0, "the first unknown id");
+  const auto read = [&](size_t i) { return sought[i]; };
+  require(index.find(sought.size(), read, rows.data()) == 0, "the first unknown id");
   for (size_t i = 0; i < rows.size(); ++i)
     require(rows[i] == (i < count && i % 8 ? int64_t(i) : -1), "a wrong row");
 
   spoil(first), spoil(second), spoil(keys.saved), spoil(keys.added);
-  index.find(sought.data(), sought.size(), rows.data());
+  index.find(sought.size(), read, rows.data());
   for (int64_t row : rows) require(row >= -1 && row < int64_t(count), "a row out of range");
   for (size_t row = 0; row < count; ++row) {
     try {
-      Bucket fresh[2] = {};
-      index.fill(row, row + 1, fresh);
+      IdLine fresh = {};
+      index.fill(row, row + 1, &fresh);
     } catch (const std::invalid_argument&) {
     }
   }

@@ -151,7 +151,7 @@ def test_a_killed_actor_comes_back_and_a_lost_shard_is_an_error(named, tmp_path)
     with pytest.raises(ray.exceptions.RayActorError):
         while process_of(sharded.actors[1]):
             pass
-    with pytest.raises(FileNotFoundError, match="no store at .*shard-1"):
+    with pytest.raises(FileNotFoundError, match=r"no store at .*shard-1"):
         aw.rerank(QUERIES[0], sharded, NAMES)
     shutil.copytree(sharded.path / "shard-0", sharded.path / "shard-1")
     with pytest.raises(ValueError, match="shard-1 is not the part"):

@@ -33,6 +33,13 @@ def test_string_ids_in_any_container(form):
     assert named().rows(form([NAMES[:3], NAMES[3:]])).tolist() == [[0, 1, 2], [3, 4, 5]]
 
 
+def test_long_lists_of_fixed_width_strings():
+    ids = np.array(ID_KINDS["strings"](range(1000)) + [f"{n:0{n % 40}}" for n in range(1000)])
+    store = aw.Store.build(np.ones((2000, 1)), ids=ids)
+    order = np.random.default_rng(0).permutation(2000)
+    np.testing.assert_array_equal(store.rows(ids[order]), order)
+
+
 def test_padding_and_ragged_lists_of_strings():
     store = named()
     candidates = [["a", None, -1, np.int64(-1), "a"], [], ["文書"]]

@@ -210,7 +210,9 @@ class ShardedStore(Backend):
         all_scores, all_rows = np.hstack(scores), np.hstack(rows)
         best = np.lexsort((all_rows, -all_scores))[:, :k]
         shape = (*queries.shape[:-1], k)
-        top = [np.take_along_axis(part, best, 1).reshape(shape) for part in (all_scores, all_rows)]
+        top: list[Array] = [
+            np.take_along_axis(part, best, 1).reshape(shape) for part in (all_scores, all_rows)
+        ]
         return self._ids._view.result(top[0], top[1], torch)
 
     def _rerank(

@@ -16,7 +16,7 @@ from .column import Column, allocate, read_only
 from .keys import IDS_AT_ONCE, IdKind, as_string_lists, checked_integers, kind_of, packed_strings
 
 COLUMN_TYPES = {"keys": np.int64, "text": np.uint8, "removals": np.uint32}
-TABLE_BYTES_A_ROW = 32
+TABLE_LINE_BYTES = 64  # a table has one line for each row
 _ROW_NUMBERS = 2**53
 _TABLE_RATIO = 8  # each table has over this many times the rows of the next
 
@@ -26,7 +26,7 @@ class Table(NamedTuple):
 
     start: int
     stop: int
-    buckets: Array
+    lines: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -181,9 +181,9 @@ class Catalog:
             return self
         while tables and tables[-1].stop - tables[-1].start <= _TABLE_RATIO * (stop - start):
             start = tables.pop().start
-        buckets = allocate(((stop - start) * TABLE_BYTES_A_ROW,), np.uint8)
-        twins = self._native.fill(start, stop, buckets)
-        indexed = replace(self, tables=(*tables, Table(start, stop, buckets)))
+        lines = allocate((stop - start, TABLE_LINE_BYTES), np.uint8)
+        twins = self._native.fill(start, stop, lines)
+        indexed = replace(self, tables=(*tables, Table(start, stop, lines)))
         if twins is None and first_new < self.numbered:
             # Ids that were in step with their rows are in no table, but may come again later.
             later = self.columns["keys"].whole()

@@ -18,7 +18,7 @@ from ..adapter import Adapter
 from ..arrays import Array
 from ..plans import Plan
 from ..plans.codec import decode_plan
-from .catalog import COLUMN_TYPES, TABLE_BYTES_A_ROW, Catalog, Table, with_bits
+from .catalog import COLUMN_TYPES, TABLE_LINE_BYTES, Catalog, Table, with_bits
 from .column import Column
 from .encoder import SKETCH_VERSION, Encoder, rows_at_once
 from .manifest import MANIFEST, Entry, Manifest, check_seal, damaged, parse, read_text
@@ -217,8 +217,8 @@ class _Loader:
         for stop, role in sorted((int(match[1]), match[0]) for match in named if match):
             if stop <= start:
                 raise self.refuse(f"{role} overlaps the rows before it")
-            buckets = self.column(role, np.uint8, stop - start, (TABLE_BYTES_A_ROW,)).whole()
-            yield Table(start, stop, buckets)
+            lines = self.column(role, np.uint8, stop - start, (TABLE_LINE_BYTES,)).whole()
+            yield Table(start, stop, lines)
             start = stop
         if start != self.manifest.rows:
             raise self.refuse(f"its id tables end at row {start}, not {self.manifest.rows}")

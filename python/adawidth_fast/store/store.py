@@ -246,7 +246,7 @@ class Store(SavedStore):
         view = self._view
         encoder, catalog = view.encoder, view.catalog
         size = sum(column.nbytes for column in (*view.columns.values(), *catalog.columns.values()))
-        size += sum(table.buckets.nbytes for table in catalog.tables)
+        size += sum(table.lines.nbytes for table in catalog.tables)
         return {
             "path": str(self.path) if self.path else None,
             "format_version": VERSION,

@@ -91,6 +91,6 @@ def _fixed_parts(
     parts: dict[str, object] = {"adapter": encoder.adapter}
     if encoder.scales is not None:
         parts["sketch-scales"] = encoder.scales
-    parts.update({f"table:{table.stop}": table.buckets for table in catalog.tables})
+    parts.update({f"table:{table.stop}": table.lines for table in catalog.tables})
     parts.update({f"plan:{name}": plan for name, plan in plans.items()})
     return parts
