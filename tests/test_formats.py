@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 import pytrec_eval
@@ -70,6 +72,17 @@ def test_a_name_with_a_space_is_refused_and_the_old_run_stays(written):
     with pytest.raises(ValueError, match=r"'two words'.*single words"):
         formats.write_run(path, {"q": {"two words": 1.0}})
     assert formats.read_run(path) == {"q": {"d": 1.0}}
+
+
+def test_a_run_is_written_through_a_link_and_never_over_a_pipe(tmp_path):
+    link, pipe, run = tmp_path / "link", tmp_path / "pipe", {"q": {"d": 1.0}}
+    link.symlink_to("run.txt")
+    formats.write_run(link, run)
+    assert formats.read_run(tmp_path / "run.txt") == run
+    os.mkfifo(pipe)
+    with pytest.raises(OSError, match="a device or a pipe"):
+        formats.write_run(pipe, run)
+    assert pipe.is_fifo()
 
 
 def test_a_repeated_hit_keeps_its_best_score(written):

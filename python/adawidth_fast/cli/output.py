@@ -2,14 +2,13 @@
 
 import sys
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 
 from ..tables import table
 
-__all__ = ["check_folder_of", "console", "note", "show_facts", "table"]
+__all__ = ["console", "note", "show_facts", "table"]
 
 # Users' names and texts are printed as they are, never read as markup.
 console = Console(markup=False, highlight=False, emoji=False)
@@ -36,9 +35,3 @@ def _plain(fact: Any) -> str:
     if isinstance(fact, list | dict):
         return ", ".join(fact) or "none"
     return f"{fact:.2f}" if isinstance(fact, float) else str(fact)
-
-
-def check_folder_of(path: Path | None) -> None:
-    """Fail before the work, rather than after it, if `path` has nowhere to go."""
-    if path is not None and not path.absolute().parent.is_dir():
-        raise FileNotFoundError(f"cannot write {path}: there is no folder {path.parent}; create it")

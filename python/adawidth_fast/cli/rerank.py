@@ -9,10 +9,11 @@ import typer
 from .. import api
 from ..evaluation import evaluate, to_run
 from ..formats import Run, format_run, read_ids, read_qrels, read_vectors, write_run
+from ..formats.text import output_file
 from ..plans import Exact, Plan, Prefix
 from ..store import Store
 from .options import K, MetricName, MissingName, OnMissing, QrelsFile, QueryIds
-from .output import check_folder_of, note
+from .output import note
 from .shortlists import find_in_list, find_in_store, read_queries, read_shortlists
 
 _BATCH = 1024
@@ -49,7 +50,8 @@ def rerank(
     The best k of each query are written as another run.
     With --qrels, NDCG is reported before and after.
     """
-    check_folder_of(output)
+    if output:
+        output_file(output)  # fails now, and not after the work
     documents: Any = Store.open(docs) if docs.is_dir() else read_vectors(docs)
     chosen = _named_plan(plan, documents)
     vectors, names = read_queries(queries, query_ids)

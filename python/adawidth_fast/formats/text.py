@@ -1,9 +1,10 @@
-"""Text files as numbered lines, and as rows of fields."""
+"""Text files as numbered lines and as rows of fields, and where a file may be written."""
 
 import csv
 import os
 from collections.abc import Callable, Collection, Iterator
 from itertools import chain
+from pathlib import Path
 from typing import TypeAlias
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -60,3 +61,13 @@ def _cells(delimiter: str) -> Callable[[str], list[str]]:
         return [cell.strip() for cell in next(reader)]
 
     return split
+
+
+def output_file(path: PathLike) -> Path:
+    """The file that `path` leads to, checked to be one that can be replaced."""
+    target = Path(path).resolve()
+    if os.path.exists(path) and not target.is_file():
+        raise OSError(f"cannot write {path}, which is a folder, a device or a pipe; name a file")
+    if not target.parent.is_dir():
+        raise OSError(f"cannot write {path}: there is no folder {Path(path).parent}; create it")
+    return target

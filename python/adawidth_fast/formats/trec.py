@@ -3,11 +3,10 @@
 import math
 from collections.abc import Iterator, Mapping
 from itertools import chain
-from pathlib import Path
 from typing import TypeAlias
 
 from ..files import replace_file
-from .text import PathLike, numbered_rows
+from .text import PathLike, numbered_rows, output_file
 
 Run: TypeAlias = dict[str, dict[str, float]]  # {query id: {document id: score}}
 Qrels: TypeAlias = dict[str, dict[str, int]]  # {query id: {document id: grade}}
@@ -67,7 +66,7 @@ def format_run(run: Mapping[str, Mapping[str, float]], tag: str = "adawidth") ->
 def write_run(
     path: PathLike, run: Mapping[str, Mapping[str, float]], tag: str = "adawidth"
 ) -> None:
-    replace_file(Path(path), format_run(run, tag).encode())
+    replace_file(output_file(path), format_run(run, tag).encode())
 
 
 def _triples(
