@@ -96,7 +96,8 @@ def test_tune_saves_a_store_whose_plans_rerank_and_info_use(adawidth):
     printed = adawidth(f"tune docs.npy queries.npy {labelled} --recall 0.9 -o docs.aw").out
     assert "NDCG@10" in printed
     assert "shortlists are yours, 30 candidates" in printed
-    assert Path("docs.aw.png").read_bytes().startswith(b"\x89PNG")
+    for plot in ("docs.aw.png", "docs.aw-widths.png"):
+        assert Path(plot).read_bytes().startswith(b"\x89PNG")
     assert len(adawidth(f"rerank docs.aw {NAMED} --plan recommended").out.splitlines()) == 1200
     asked = "--queries queries.npy --run run.txt --query-ids query-ids.txt"
     facts = json.loads(adawidth(f"info docs.aw {asked} --verify --json").out)
@@ -109,7 +110,8 @@ def test_tune_holds_out_the_test_split_of_a_data_set(adawidth, monkeypatch):
     splits = {"train_queries": QUERIES[50:], "test_queries": QUERIES[:50]}
     np.savez("set.npz", docs=DOCS, test_qrels=[(row, row, 1) for row in range(50)], **splits)
     printed = adawidth("tune set.npz -o docs.aw --depth 30")
-    assert "70 fitted the plans, and 50 were held out, 50 of them with labels" in printed.out
+    split = "70 fitted the plans, and 50 were held out, 50 of them with labels"
+    assert split in " ".join(printed.out.split())
     assert "no plot will be drawn" in printed.err
 
 

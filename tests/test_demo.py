@@ -69,7 +69,7 @@ def beir(tmp_path):
 def test_tune_embeds_a_beir_folder(beir, capsys):
     printed = run(capsys, "tune", beir, "--model", MODEL, "-o", beir / "docs.aw")
     assert "1 judgements of unknown documents (such as 'gone')" in printed.err
-    assert "self-matches dropped" in printed.out
+    assert "self-matches dropped" in " ".join(printed.out.split())
     assert float(re.search(r"exact \* +1.0000 +(\S+)", printed.out)[1]) > 0.9
     assert aw.Store.open(beir / "docs.aw").ids.tolist() == [f"d{i}" for i in range(24)]
 

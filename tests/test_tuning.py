@@ -22,14 +22,14 @@ def tuned():
     lists = shortlists(QUERIES, DOCS, 60)
     candidates = [[IDS[doc] for doc in docs[: 60 - row % 3]] for row, docs in enumerate(lists)]
     options = {"ids": IDS, "candidates": candidates, "held_out": HELD_OUT, "steps": 5}
-    return tune(DOCS, QUERIES, qrels, recall=0.95, **options), candidates[300:]
+    return tune(DOCS, QUERIES, qrels, recall=0.95, adapter="trained", **options), candidates[300:]
 
 
 def test_the_report_is_what_the_saved_plans_give_on_held_out_queries(tuned, tmp_path):
     tuning, candidates = tuned
     tuning.store.save(tmp_path / "docs.aw")
     store, queries = aw.Store.open(tmp_path / "docs.aw"), QUERIES[HELD_OUT]
-    assert store.metric == "cosine"
+    assert (store.metric, tuning.recommended.adapter) == ("cosine", "trained")
     assert store.plans["recommended"] == tuning.recommended.plan
     assert {trial.adapter for trial in tuning.trials} == {"closed-form", "trained"}
     judge = pytrec_eval.RelevanceEvaluator({IDS[q]: {IDS[q]: 1} for q in HELD_OUT}, {"ndcg_cut.10"})
@@ -103,6 +103,7 @@ def test_the_fastest_plan_that_keeps_the_recall_is_recommended():
         ({"held_out": [400]}, "from 0 to 399"),
         ({"held_out": range(400)}, "hold out only a part"),
         ({"recall": 99}, "recall=99 is out of range"),
+        ({"adapter": "trained"}, "a trained adapter takes 100 queries"),
         ({"depth": 5}, "depth=5 is out of range"),
     ],
 )

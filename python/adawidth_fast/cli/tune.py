@@ -1,16 +1,25 @@
 """`adawidth tune`"""
 
 import importlib.util
+import textwrap
 import warnings
+from enum import Enum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from ..formats.text import output_file
 from ..store.commit import committing
 from .options import DocIds, K, MetricName, MissingName, OnMissing, QrelsFile, QueryIds
-from .output import check_folder_of, console, note
+from .output import console, note
 from .task import read_task
+
+
+class AdapterName(str, Enum):
+    best = "best"
+    closed_form = "closed-form"
+    trained = "trained"
 
 
 def tune(
@@ -52,7 +61,9 @@ def tune(
             show_default=False,
         ),
     ] = None,
-    train: Annotated[bool, typer.Option(help="Try a trained adapter too (needs torch).")] = True,
+    adapter: Annotated[
+        AdapterName, typer.Option(help="The adapter to keep; closed-form skips the training.")
+    ] = AdapterName.best,
     steps: Annotated[int | None, typer.Option(min=1, help="Steps of training.")] = None,
     seed: Annotated[int, typer.Option(min=0, help="Fixes the split and the training.")] = 0,
     plot: Annotated[
@@ -64,12 +75,12 @@ def tune(
     Adapters and plans are fitted on some of the queries and compared on the rest.
     """
     from .. import tuning
-    from ..tuning.plot import plot_format
+    from ..tuning.plot import plot_format, save_figure
 
     with committing(output):  # a path that cannot take a store fails now, and not after the work
         pass
-    check_folder_of(plot)
     if plot:
+        output_file(plot)
         plot_format(plot)
     elif importlib.util.find_spec("matplotlib"):
         plot = Path(f"{output.absolute()}.png")
@@ -87,14 +98,20 @@ def tune(
         k=k,
         recall=recall,
         depth=depth,
-        train=train,
+        adapter=adapter.value,
         steps=steps,
         seed=seed,
     )
     found.store.save(output)
 
-    print(*found.notes, sep="\n", end="\n\n")
+    print(
+        *(textwrap.fill(line, 80, subsequent_indent="  ") for line in found.notes),
+        sep="\n",
+        end="\n\n",
+    )
     console.print(found.table())
+    if found.sufficiency:
+        print("", textwrap.fill(str(found.sufficiency), 80), sep="\n")
     best = found.recommended
     print(
         f"\n* Recommended for recall {recall}: {best.name} with the {best.adapter} adapter.\n"
@@ -104,3 +121,7 @@ def tune(
     if plot:
         found.plot(plot)
         print(f"Drew {plot}")
+    if plot and found.sufficiency:
+        widths = plot.with_stem(f"{plot.stem}-widths")
+        save_figure(found.sufficiency.plot(), widths)
+        print(f"Drew {widths}")

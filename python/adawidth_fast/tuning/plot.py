@@ -6,7 +6,7 @@ from typing import Any
 
 from ..checks import require
 from ..files import replace_file
-from ..formats.text import PathLike
+from ..formats.text import PathLike, output_file
 from .report import Trial, Tuning
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
@@ -27,8 +27,13 @@ def plot_format(path: PathLike) -> str:
     return suffix
 
 
-def save_plot(tuning: Tuning, path: PathLike) -> None:
-    suffix = plot_format(path)
+def save_figure(figure: Any, path: PathLike) -> None:
+    content = io.BytesIO()
+    figure.savefig(content, format=plot_format(path))
+    replace_file(output_file(path), content.getvalue())
+
+
+def trade_offs(tuning: Tuning) -> Any:
     qualities = {"recall": f"recall@{tuning.k} of the exact ranking"}
     if tuning.recommended.ndcg is not None:
         qualities["ndcg"] = f"NDCG@{min(tuning.k, 10)}"
@@ -51,9 +56,7 @@ def save_plot(tuning: Tuning, path: PathLike) -> None:
         frameon=False,
         fontsize=8,
     )
-    content = io.BytesIO()
-    figure.savefig(content, format=suffix)
-    replace_file(Path(path), content.getvalue())
+    return figure
 
 
 def _microseconds(trial: Trial) -> float:

@@ -10,6 +10,7 @@ from rich.table import Table
 from ..formats.text import PathLike
 from ..plans import Cascade, Exact, Plan
 from ..store import Store
+from ..sufficiency import Sufficiency
 from ..tables import table
 from ..timing import Timing
 
@@ -80,6 +81,7 @@ class Tuning:
     trials: list[Trial] = field(repr=False)
     k: int
     notes: list[str] = field(repr=False)  # how the trials were run, and what was left out
+    sufficiency: Sufficiency | None = field(repr=False)  # of `store`, on the held-out queries
 
     def table(self) -> Table:
         """For `rich.print`."""
@@ -87,6 +89,6 @@ class Tuning:
 
     def plot(self, path: PathLike) -> None:
         """Save quality against cost, in the format that the file's suffix names."""
-        from .plot import save_plot
+        from .plot import save_figure, trade_offs
 
-        save_plot(self, path)
+        save_figure(trade_offs(self), path)

@@ -2,20 +2,21 @@
 
 import importlib.util
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from ..adapter import Adapter
 from ..api import search
 from ..arrays import Array, Rows, as_matrix
-from ..checks import Metric, check_metric, whole_number
+from ..checks import Metric, check_metric, one_of, whole_number
 from ..closed_form import sample_rows
 from ..cpu import MAX_RESULTS
 from ..evaluation import is_hit
 from ..plans.fitting import checked_number
 from ..qrels import Qrels, positives
 from ..store import Store
+from ..sufficiency import prefix_sufficiency
 from .report import Tuning, recommend
 from .sample import MIN_TRAINING, Sample, labels_counted, qrels_of, split_queries
 from .trials import fit_plans, measure
@@ -34,7 +35,7 @@ def tune(
     depth: int = 500,
     held_out: Sequence[int] | None = None,
     self_ids: Sequence[Any] | None = None,
-    train: bool = True,
+    adapter: Literal["best", "closed-form", "trained"] = "best",
     steps: int | None = None,
     seed: int = 0,
 ) -> Tuning:
@@ -50,7 +51,8 @@ def tune(
         recall: the share of the exact top k that the recommended plan must keep.
         held_out: the rows of the queries to report on; by default a random quarter.
         self_ids: for each query, a document id to drop from its shortlist, or None.
-        train: whether to try a trained adapter beside the closed form, for `steps` steps.
+        adapter: the one to keep. "best" tries both; "closed-form" skips the training.
+        steps: of training; by default those of `Adapter.train`.
         seed: fixes the split and the training.
     """
     docs, queries = as_matrix(docs, "docs"), as_matrix(queries, "queries")
@@ -68,8 +70,13 @@ def tune(
     metric = metric or _natural_metric(docs)
     check_metric(metric)
     seed = whole_number("seed", seed, 0, 2**32 - 1)
+    one_of("adapter", adapter, ("best", "closed-form", "trained"))
+    train = adapter != "closed-form"
     can_train = train and importlib.util.find_spec("torch") is not None
     parts = split_queries(len(queries), recall, held_out, can_train, seed)
+    lacking = f"{MIN_TRAINING} queries besides the plans'" if can_train else "torch (extra `tune`)"
+    if adapter == "trained" and not len(parts.training):
+        raise ValueError(f"a trained adapter takes {lacking}; provide that, or use the closed form")
 
     store = Store.build(docs, metric=metric, ids=ids)
     store.prepare(queries)  # a fault is named by its place among all the queries, not in a part
@@ -106,14 +113,15 @@ def tune(
     if len(parts.training):
         labels = _by_row(store, qrels_of(qrels, parts.training))
         with labels_counted():
-            adapter = Adapter.train(
+            trained = Adapter.train(
                 docs, queries[parts.training], labels, metric, steps=steps, seed=seed
             )
+        if trained.fingerprint == store.adapter.fingerprint:
+            notes.append("training did not improve on the closed form, so the adapters are equal")
         stores["trained"] = Store.build(
-            docs, metric=metric, adapter=adapter, ids=store.ids if ids is not None else None
+            docs, metric=metric, adapter=trained, ids=store.ids if ids is not None else None
         )
     elif train:
-        lacking = f"{MIN_TRAINING} queries besides the plans'" if can_train else "torch"
         notes.append(f"no adapter was trained, for want of {lacking}")
 
     contenders = {}
@@ -122,10 +130,16 @@ def tune(
         contenders[name] = store, plans
         notes += [note for note in left_out if note not in notes]
     trials = measure(contenders, test, k)
-    best = recommend(trials, recall)
+    best = recommend([trial for trial in trials if adapter in ("best", trial.adapter)], recall)
     store, plans = contenders[best.adapter]
     store.plans.update(plans, recommended=best.plan)
-    return Tuning(store, best, trials, k, notes)
+    try:
+        with labels_counted():
+            sufficiency = prefix_sufficiency(store, test.queries, test.qrels, k)
+    except ValueError as error:  # too few documents, or none that is relevant within reach
+        sufficiency = None
+        notes.append(f"prefix sufficiency is left out: {error}")
+    return Tuning(store, best, trials, k, notes, sufficiency)
 
 
 def _natural_metric(docs: Array) -> Metric:
