@@ -17,7 +17,7 @@ from adawidth_fast.integrations.faiss import RefinedIndex
 from adawidth_fast.timing import time_calls
 
 K = 10
-PANORAMA_LEVELS = (4, 8, 16)
+PANORAMA_LEVELS = (2, 3, 4, 8)
 INNER_PRODUCT = faiss.METRIC_INNER_PRODUCT
 
 

@@ -6,7 +6,6 @@ import bm25s
 from beir_task import Task
 
 import adawidth_fast as aw
-from adawidth_fast.fusion import fuse
 
 task = Task(__doc__)
 depth = min(100, len(task.docs))
@@ -29,5 +28,5 @@ task.report("dense search alone", lambda: aw.search(task.queries, store, threads
 lexical = task.report("BM25", bm25)
 task.report("BM25, reranked", lambda: rerank(10))
 # Fusion needs every candidate's dense score, not only the best ten.
-task.report("fused by scaled scores", lambda: fuse(rerank(depth), lexical))
-task.report("fused by ranks", lambda: fuse(rerank(depth), lexical, method="rrf"))
+task.report("fused by scaled scores", lambda: aw.fuse(rerank(depth), lexical))
+task.report("fused by ranks", lambda: aw.fuse(rerank(depth), lexical, method="rrf"))

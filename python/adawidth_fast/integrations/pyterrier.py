@@ -49,7 +49,9 @@ class AdaWidthReranker(pt.Transformer):  # type: ignore[misc, name-defined]
         if "score" in out:
             out["score_0"] = out["score"]
         out["score"] = np.array([score for hits in best for _, score in hits], float)
-        return pt.model.add_ranks(out)
+        ranks = [rank for hits in best for rank in range(len(hits))]
+        out["rank"] = pt.model.FIRST_RANK + np.array(ranks, np.int64)
+        return out
 
     def __repr__(self) -> str:
         return f"AdaWidthReranker(k={self.k}, plan={self.plan!r})"
