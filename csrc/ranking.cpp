@@ -88,10 +88,10 @@ Batch make_batch(const py::array& queries, bool prepared, const py::array& candi
 // Runs rerank or search into new arrays.
 template <class Run>
 py::tuple ranked(Run run, const Documents& documents, const Plan& plan, const Batch& batch,
-                 size_t k, double* mean_widths = nullptr, int64_t* bytes_read = nullptr) {
+                 size_t k, std::function<void(size_t, Trace&)> explain = {}) {
   Dense<float> scores = per_row<float>(batch.queries, k);
   Dense<int64_t> rows = per_row<int64_t>(batch.queries, k);
-  const Ranking out{k, scores.mutable_data(), rows.mutable_data(), mean_widths, bytes_read};
+  const Ranking out{k, scores.mutable_data(), rows.mutable_data(), std::move(explain)};
   {
     py::gil_scoped_release unlocked;
     run(documents.corpus(), plan, batch, out);
@@ -112,8 +112,27 @@ py::tuple explain_batch(const Documents& documents, const Plan& plan, const py::
   const Batch batch = make_batch(queries, prepared, candidates, skip_missing, threads);
   Dense<double> mean_widths(batch.queries.rows);
   Dense<int64_t> bytes_read(batch.queries.rows);
-  ranked(rerank, documents, plan, batch, k, mean_widths.mutable_data(), bytes_read.mutable_data());
+  ranked(rerank, documents, plan, batch, k,
+         [widths = mean_widths.mutable_data(), bytes = bytes_read.mutable_data()](size_t i,
+                                                                                  Trace& trace) {
+           widths[i] = trace.mean_width(), bytes[i] = trace.bytes_read();
+         });
   return py::make_tuple(mean_widths, bytes_read);
+}
+
+// The lines that a call read, for benchmarks to touch again.
+struct Reads {
+  std::vector<Lines> lines;
+};
+
+Reads record_reads(const Documents& documents, const Plan& plan, const py::array& queries,
+                   const py::array& candidates, size_t k) {
+  Reads reads;
+  ranked(rerank, documents, plan, make_batch(queries, false, candidates, false, 1), k,
+         [&](size_t, Trace& trace) {
+           reads.lines.insert(reads.lines.end(), trace.reads().begin(), trace.reads().end());
+         });
+  return reads;
 }
 
 py::tuple search_batch(const Documents& documents, const Plan& plan, const py::array& queries,
@@ -146,6 +165,9 @@ void bind_ranking(py::module_& module) {
                     const std::optional<std::tuple<Dense<float>, Runs, Runs>>&,
                     const std::optional<py::array>&>())
       .def("__len__", [](const Documents& documents) { return documents.corpus().size; });
+  py::class_<Reads>(module, "Reads")
+      .def(py::init(&record_reads), py::keep_alive<1, 2>())
+      .def("touch", [](const Reads& reads) { touch(reads.lines); });
   module.def("rerank", rerank_batch);
   module.def("search", search_batch);
   module.def("explain", explain_batch);

@@ -92,13 +92,13 @@ void rerank(const Corpus& corpus, const Plan& plan, const Batch& batch, const Ra
           load_rotated(corpus, batch, i, std::min(kRerankTile, end - i),
                        plan.least_width(corpus.width), scratch.queries);
         Trace reads;
-        Trace* trace = out.bytes_read ? &reads : nullptr;
+        Trace* trace = out.explain ? &reads : nullptr;
         scratch.ranker.start(corpus, plan, out.k, scratch.queries[slot], trace);
         scratch.shortlist.start(corpus, depth, trace);
         scratch.shortlist.take(batch.candidates, i, batch.skip_missing);
         scratch.ranker.rank(scratch.shortlist);
         write(scratch.ranker.best(), i, out);
-        if (trace) out.mean_widths[i] = reads.mean_width(), out.bytes_read[i] = reads.bytes_read();
+        if (trace) out.explain(i, reads);
       }
     });
   };

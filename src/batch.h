@@ -1,8 +1,11 @@
 // The entry points: a batch of queries, spread over threads.
 #pragma once
 
+#include <functional>
+
 #include "corpus.h"
 #include "plan.h"
+#include "trace.h"
 
 namespace adawidth {
 
@@ -18,8 +21,7 @@ struct Ranking {
   size_t k;
   float* scores;  // queries x k
   int64_t* rows;
-  double* mean_widths = nullptr;  // one for each query; both or neither
-  int64_t* bytes_read = nullptr;
+  std::function<void(size_t, Trace&)> explain = {};  // if set, is told what each query read
 };
 
 void rerank(const Corpus& corpus, const Plan& plan, const Batch& batch, const Ranking& out);

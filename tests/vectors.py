@@ -2,18 +2,11 @@
 
 import numpy as np
 
+from adawidth_fast.bench import synthetic
+
 
 def embeddings(docs=2000, queries=50, dim=256, seed=0):
-    """Unit float32 documents and queries with a decaying spectrum along hidden directions.
-
-    Query i is a noisy copy of document i % docs.
-    """
-    rng = np.random.default_rng(seed)
-    spectrum = (1 + np.arange(dim) / 8) ** -0.9
-    basis = np.linalg.qr(rng.standard_normal((dim, dim)))[0]
-    rows = rng.standard_normal((docs, dim))
-    asked = rows[np.arange(queries) % docs] + 1.5 * rng.standard_normal((queries, dim))
-    return tuple(unit((part * spectrum) @ basis).astype(np.float32) for part in (rows, asked))
+    return synthetic(docs, queries, dim, seed=seed)
 
 
 def unit(vectors):

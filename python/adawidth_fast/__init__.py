@@ -3,6 +3,7 @@
 from .adapter import Adapter
 from .api import explain, rerank, score, search
 from .backend import Cost, Prepared, Result
+from .fusion import fuse
 from .plans import Cascade, Exact, Plan, Prefix, Router
 from .store import Store
 
@@ -20,6 +21,7 @@ __all__ = [
     "Router",
     "Store",
     "explain",
+    "fuse",
     "rerank",
     "score",
     "search",

@@ -49,7 +49,7 @@ class Adapter:
 
         Args:
             docs: a matrix of documents.
-            queries: typical queries, which then weigh as much as the documents.
+            queries: typical queries, whose spread then weighs as much as the documents.
             reflections: how many coordinates to order; 256 by default.
         """
         docs = as_matrix(docs, "docs")
@@ -64,7 +64,10 @@ class Adapter:
                     f"queries have {queries.shape[1]} dimensions but docs have {dim}; "
                     "embed both with the same model"
                 )
-            sample = np.concatenate([sample, unit_energy(sample_rows(queries, "queries"))])
+            # A sample's mean is mostly the form of a question, which tells no documents apart.
+            asked = sample_rows(queries, "queries")
+            asked = asked - asked.mean(axis=0) if len(asked) else asked
+            sample = np.concatenate([sample, unit_energy(asked)])
         if not sample.any():
             return cls.identity(dim)
         return cls(reflections_onto(principal_directions(sample, count)))

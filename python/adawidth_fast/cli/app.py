@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from .. import __version__
-from . import build, demo, info, pgvector, refit, rerank, tune
+from . import bench, build, demo, info, pgvector, refit, rerank, tune
 from .output import note
 
 _USER_ERRORS = (ValueError, TypeError, IndexError, OSError, ModuleNotFoundError, MemoryError)
@@ -23,7 +23,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo.demo, build.build, tune.tune, rerank.rerank, info.info, refit.refit):
+_COMMANDS = demo.demo, build.build, tune.tune, rerank.rerank, bench.bench, info.info, refit.refit
+for command in _COMMANDS:
     app.command()(command)
 app.add_typer(pgvector.app, name="pgvector")
 

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from .. import _core
 from ..api import rerank, search
 from ..checks import whole_number
@@ -60,10 +62,12 @@ def fit_cascade(
 
     def safe(factor: float) -> bool:
         # Count one more query, which loses everything. If the mean loss is still within the
-        # target, so is the expected loss on a new query like these.
+        # target, so is the expected loss on a new query like these. That is an average over
+        # samples; a standard error more makes it hold for most single samples too.
         pairs = zip(exact, hits(plan_at(factor)), strict=True)
-        loss = sum(len(wanted - found) / len(wanted) for wanted, found in pairs if wanted)
-        return (loss + 1) / (count + 1) <= 1 - recall + 1e-12
+        losses = np.array([len(wanted - found) / len(wanted) for wanted, found in pairs if wanted])
+        risk = (losses.sum() + 1) / (count + 1) + losses.std() / math.sqrt(count)
+        return bool(risk <= 1 - recall + 1e-12)
 
     factor = 0.25
     while not safe(factor):

@@ -22,7 +22,7 @@ def prepare_sample(store: Any, queries: Any) -> Any:
 def checked_widths(widths: Sequence[int], full: int) -> tuple[int, ...]:
     if not hasattr(widths, "__len__"):
         raise TypeError(f"widths={widths!r} is not a sequence; pass widths such as (32, 64, 128)")
-    limit = f"the store's {full} dimensions"
+    limit = f"the documents' {full} dimensions"
     ladder = tuple(whole_number("width", width, 1, full, limit) for width in widths)
     if not ladder or list(ladder) != sorted(set(ladder)):
         raise ValueError(f"widths={ladder} must ascend; pass widths such as (32, 64, 128)")

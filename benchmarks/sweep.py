@@ -1,0 +1,120 @@
+"""Look for shapes where `rerank` on a store is slow, on inputs that nothing was tuned to.
+
+    python benchmarks/sweep.py [shapes] [interfaces] [overhead]
+
+Each cell changes one or two things from 768 dimensions, 500 candidates, k = 10 and a batch of 100.
+"""
+
+import argparse
+from functools import cache
+
+import numpy as np
+import torch
+
+import adawidth_fast as aw
+from adawidth_fast.bench import Workload, compare, fast_peers, simple_peers, synthetic
+from adawidth_fast.timing import time_calls
+
+BASE = {"dim": 768, "depth": 500, "k": 10, "batch": 100, "decay": 0.6, "megabytes": 150}
+CELLS = [
+    {},
+    *({"dim": dim} for dim in (96, 100, 199, 385, 1023, 1536, 4096)),
+    *({"depth": depth} for depth in (10, 30, 100, 10_000)),
+    {"k": 1},
+    {"k": 100},
+    {"k": 500},
+    {"k": 1000, "depth": 10_000},
+    {"batch": 1},
+    {"batch": 1, "depth": 10},
+    {"batch": 10_000, "depth": 100},
+    {"dim": 4096, "depth": 10},
+    *({"decay": 0, "dim": dim} for dim in (128, 768, 1536)),
+    *(
+        {"megabytes": 4, **more}
+        for more in ({}, {"decay": 0}, {"depth": 30}, {"dim": 96}, {"k": 100})
+    ),
+]
+
+
+@cache
+def vectors(dim, decay):
+    return synthetic(12_000 if dim <= 768 else 4000, 300, dim, decay, seed=7)
+
+
+def cell(dim, depth, k, batch, decay, megabytes):
+    docs, queries = vectors(dim, decay)
+    rows = megabytes * 10**6 // (2 * dim)
+    count = max(batch, min(300, 10**8 // (dim * depth)))
+    work = Workload(docs[:rows], np.resize(queries, (count, dim)), queries, rows, depth, k)
+    prepared, turn = work.store.prepare(work.queries), [0]
+
+    def without_rotation(queries, candidates):
+        start, turn[0] = turn[0], (turn[0] + len(queries)) % count
+        return rank(prepared[start : start + len(queries)], candidates)
+
+    rank = work.ranker(work.store)
+    ours = {"store": rank, "prepared": without_rotation, "plain": work.ranker(work.halves)}
+    peers = dict(simple_peers(work)) | dict(fast_peers(work))
+    lines = {line.name: line for line in compare(work, peers, ours, min(batch, count), rounds=3)}
+    assert all(lines[name].recall == 1 for name in ours)
+    return min((lines[name] for name in peers), key=lambda line: line.time), *map(lines.get, ours)
+
+
+def shapes():
+    print("| change | fastest peer | its µs | store | prepared | plain fp16 |\n" + "|---" * 6 + "|")
+    for change in CELLS:
+        peer, *ours = cell(**{**BASE, **change})
+        label = ", ".join(f"{name} {value}" for name, value in change.items()) or "none"
+        speedups = " | ".join(f"{line.speedup:.1f}x" for line in ours)
+        print(f"| {label} | {peer.name} | {peer.time.median * 1e6:.1f} | {speedups} |", flush=True)
+
+
+def report(calls, per):
+    for name, time in time_calls(calls, 9).items():
+        print(f"| {name} | {time.microseconds(per)} |")
+
+
+def interfaces():
+    work = Workload.of(*vectors(768, 0.6), rows=100_000)
+    queries, candidates, store = work.queries, work.candidates(), work.store
+    names = np.array([f"doc-{row}" for row in range(work.rows)])
+    named = aw.Store.build(work.halves, adapter=store.adapter, ids=names)
+    forms = {
+        "NumPy": (queries, store, candidates),
+        "float16 queries, int32 ids": (queries.astype("f2"), store, candidates.astype("i4")),
+        "float64 queries": (queries.astype("f8"), store, candidates),
+        "torch": (torch.from_numpy(queries), store, torch.from_numpy(candidates)),
+        "ids as lists": (queries, store, candidates.tolist()),
+        "queries and ids as lists": (queries.tolist(), store, candidates.tolist()),
+        "string ids as lists": (queries, named, names[candidates].tolist()),
+        "string ids as an array": (queries, named, names[candidates]),
+        "a plain float32 matrix": (queries, work.floats, candidates),
+        "a plain torch matrix": (queries, torch.from_numpy(work.halves), candidates),
+    }
+
+    def singly(queries, docs, candidates):
+        pairs = list(zip(queries, candidates, strict=True))
+        return lambda: [aw.rerank(query, docs, ids) for query, ids in pairs]
+
+    print("| one query a call | µs |\n|---|---|")
+    report({name: singly(*form) for name, form in forms.items()}, len(queries))
+
+
+def overhead():
+    docs, ids = np.ones((10, 8), np.float32), np.arange(10)
+    query, store = docs[0], aw.Store.build(docs)
+    print("| 10 candidates of 8 dimensions | µs |\n|---|---|")
+    calls = {
+        "a store": lambda: [aw.rerank(query, store, ids) for _ in range(2000)],
+        "a plain matrix": lambda: [aw.rerank(query, docs, ids) for _ in range(2000)],
+    }
+    report(calls, 2000)
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (shapes, interfaces, overhead)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help="all of them by default")
+    for name in parser.parse_args().parts or parts:
+        parts[name]()
+        print()
