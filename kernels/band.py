@@ -102,7 +102,7 @@ def band_kernel(
     gain = tl.full([], 1, tl.float32)
     scale = gain
     if UNIT_QUERY:
-        norm = query_norm(query, start, stop)
+        norm = query_norm(query, start, stop, CHUNK)
         gain = taming_gain(norm)
         scale = inverse_norm(norm, gain)
 
@@ -127,4 +127,4 @@ def band_kernel(
     sums = tl.where((rows >= 0) & finite, sums, NO_SCORE)
     tl.store(scores + index * depth + slots, sums, mask=slots < depth)
     if first == 0:
-        checked_norm(query, length, fault)
+        checked_norm(query, length, fault, 512)

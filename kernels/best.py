@@ -3,7 +3,6 @@
 import triton
 import triton.language as tl
 
-
 NO_KEY = tl.constexpr(-0x7F800001)  # the key of -inf
 
 

@@ -3,7 +3,6 @@
 import triton
 import triton.language as tl
 
-
 MAX_NORM = tl.constexpr(1e30)  # as on the CPU
 
 
@@ -33,21 +32,25 @@ def take_rows(
 
 
 @triton.jit
-def query_norm(query: tl.tensor, start: tl.tensor, stop: tl.tensor) -> tl.tensor:
+def query_norm(
+    query: tl.tensor, start: tl.tensor, stop: tl.tensor, LANES: tl.constexpr
+) -> tl.tensor:
     """In float64, so that no finite query overflows or vanishes."""
-    squares = tl.zeros([256], tl.float64)
+    squares = tl.zeros([], tl.float64)
     at = start + tl.zeros([], tl.int32)
     while at < stop:
-        columns = at + tl.arange(0, 256)
+        columns = at + tl.arange(0, LANES)
         values = tl.load(query + columns, mask=columns < stop, other=0).to(tl.float32)
-        squares += values.to(tl.float64) * values.to(tl.float64)
-        at += 256
-    return tl.sqrt(tl.sum(squares))
+        squares += tl.sum(values.to(tl.float64) * values.to(tl.float64))
+        at += LANES
+    return tl.sqrt(squares)
 
 
 @triton.jit
-def checked_norm(query: tl.tensor, length: tl.tensor, fault: tl.tensor) -> tl.tensor:
-    norm = query_norm(query, 0, length)
+def checked_norm(
+    query: tl.tensor, length: tl.tensor, fault: tl.tensor, LANES: tl.constexpr
+) -> tl.tensor:
+    norm = query_norm(query, 0, length, LANES)
     tl.store(fault, 1, mask=(norm > MAX_NORM) | (norm != norm))
     return norm
 

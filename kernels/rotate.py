@@ -7,7 +7,6 @@ summed in fp32. The order is fixed, so a query's result does not depend on its b
 import triton
 import triton.language as tl
 
-
 MATRIX_GAIN = tl.constexpr(2.0**14)  # keeps the matrix's low halves clear of fp16's subnormals
 STEP = tl.constexpr(64)
 

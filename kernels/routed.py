@@ -84,7 +84,7 @@ def prefix_scores(
     COSINE: tl.constexpr,
 ) -> tl.tensor:
     if COSINE:
-        sums = cosines(sums * inverse_norm(query_norm(query, 0, stop), gain), squares)
+        sums = cosines(sums * inverse_norm(query_norm(query, 0, stop, 256), gain), squares)
     return tl.where(alive, sums, NO_SCORE)
 
 
@@ -113,7 +113,6 @@ def routed_kernel(
     choices: tl.tensor,
     trees: tl.tensor,
     splits: tl.tensor,
-    batch: tl.tensor,
     depth: tl.tensor,
     k: tl.tensor,
     skip: tl.tensor,
@@ -122,51 +121,49 @@ def routed_kernel(
     TILE: tl.constexpr,
     CHUNK: tl.constexpr,
 ) -> None:
-    """A program ranks whole shortlists, of at most BLOCK candidates, one after another.
+    """A program ranks one shortlist, of at most BLOCK candidates.
 
-    `prices[c]` is the gain that `widths[c]` must bring. `routes`, if given, gets each query's width.
+    `prices[c]` is the gain that `widths[c]` must bring. `routes`, if given, gets the width.
     """
-    scratch += tl.program_id(0).to(tl.int64) * (3 * BLOCK)
+    index = tl.program_id(0).to(tl.int64)
+    scratch += index * (3 * BLOCK)
     slots = tl.arange(0, BLOCK)
     first_stop = tl.load(widths)
-    index = tl.program_id(0).to(tl.int64)
-    while index < batch:
-        ids = candidates + index * list_stride + slots
-        rows = take_rows(ids, slots < depth, size, removed, skip, fault)
-        query = queries + index * query_stride
-        norm = checked_norm(query, length, fault)
-        gain = taming_gain(norm) if COSINE else tl.full([], 1, tl.float32)
-        alive = rows >= 0
-        count = tl.sum(alive.to(tl.int32))
-        places = pack(rows, alive, scratch)
-        sums, squares = sweep_rows(
-            docs, row_stride, scratch, places, alive, count,
-            query, gain, 0, first_stop, COSINE, TILE, CHUNK,
-        )  # fmt: skip
-        scores = prefix_scores(sums, squares, alive, query, gain, first_stop, COSINE)
+    ids = candidates + index * list_stride + slots
+    rows = take_rows(ids, slots < depth, size, removed, skip, fault)
+    query = queries + index * query_stride
+    norm = checked_norm(query, length, fault, 256)
+    gain = taming_gain(norm) if COSINE else tl.full([], 1, tl.float32)
+    alive = rows >= 0
+    count = tl.sum(alive.to(tl.int32))
+    places = pack(rows, alive, scratch)
+    sums, squares = sweep_rows(
+        docs, row_stride, scratch, places, alive, count,
+        query, gain, 0, first_stop, COSINE, TILE, CHUNK, 0,
+    )  # fmt: skip
+    scores = prefix_scores(sums, squares, alive, query, gain, first_stop, COSINE)
 
-        stop = first_stop
-        if choices > 1:
-            features = ranking_features(scores, rows, feature_weights)
-            best_net = tl.zeros([], tl.float32)
-            choice = 1
-            while choice < choices:
-                first_tree = (choice - 1) * trees
-                net = predict(
-                    features, split_features, thresholds, leaves, first_tree, trees, splits
-                ) - tl.load(prices + choice)
-                stop = tl.where(net > best_net, tl.load(widths + choice), stop)
-                best_net = tl.maximum(net, best_net)
-                choice += 1
-        if stop > first_stop:
-            more_sums, more_squares = sweep_rows(
-                docs, row_stride, scratch, places, alive, count,
-                query, gain, first_stop, stop, COSINE, TILE, CHUNK,
-            )  # fmt: skip
-            scores = prefix_scores(
-                sums + more_sums, squares + more_squares, alive, query, gain, stop, COSINE
-            )
-        if routes is not None:
-            tl.store(routes + index, stop)
-        write_best(scores, rows, k, best_scores + index * k, best_rows + index * k)
-        index += tl.num_programs(0)
+    stop = first_stop
+    if choices > 1:
+        features = ranking_features(scores, rows, feature_weights)
+        best_net = tl.zeros([], tl.float32)
+        choice = 1
+        while choice < choices:
+            first_tree = (choice - 1) * trees
+            net = predict(
+                features, split_features, thresholds, leaves, first_tree, trees, splits
+            ) - tl.load(prices + choice)
+            stop = tl.where(net > best_net, tl.load(widths + choice), stop)
+            best_net = tl.maximum(net, best_net)
+            choice += 1
+    if stop > first_stop:
+        more_sums, more_squares = sweep_rows(
+            docs, row_stride, scratch, places, alive, count,
+            query, gain, first_stop, stop, COSINE, TILE, CHUNK, 0,
+        )  # fmt: skip
+        scores = prefix_scores(
+            sums + more_sums, squares + more_squares, alive, query, gain, stop, COSINE
+        )
+    if routes is not None:
+        tl.store(routes + index, stop)
+    write_best(scores, rows, k, best_scores + index * k, best_rows + index * k)

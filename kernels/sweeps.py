@@ -13,6 +13,7 @@ from .band import dot_rows
 
 BAND_CODES = tl.constexpr(_core.BAND_CODES)
 BAND_BYTES = tl.constexpr(_core.BAND_BYTES)
+LINE = tl.constexpr(128)  # the bytes that one prefetch brings
 
 
 @triton.jit
@@ -26,6 +27,36 @@ def pack(rows: tl.tensor, chosen: tl.tensor, scratch: tl.tensor) -> tl.tensor:
 @triton.jit
 def unpack(results: tl.tensor, places: tl.tensor, chosen: tl.tensor) -> tl.tensor:
     return tl.load(results + places, mask=chosen, other=0).to(tl.float32, bitcast=True)
+
+
+@triton.jit
+def prefetch(
+    base: tl.tensor,
+    stride: tl.tensor,
+    size: tl.tensor,
+    scratch: tl.tensor,
+    fetched: tl.tensor,
+    needed: tl.tensor,
+    count: tl.tensor,
+    AHEAD: tl.constexpr,
+) -> tl.tensor:
+    """Pull `size` bytes of each packed row into L2, from `fetched` to AHEAD bytes past `needed`.
+
+    Registers hold too few rows to hide the memory's latency. Returns the new `fetched`.
+    """
+    if AHEAD > 0:
+        lines = (size + LINE - 1) // LINE
+        at = fetched * lines
+        fetched = tl.minimum(count, needed + AHEAD // size)
+        while at < fetched * lines:
+            pieces = tl.minimum(at + tl.arange(0, 128), fetched * lines - 1)
+            rows = tl.load(scratch + pieces // lines).to(tl.int64)
+            addresses = base.to(tl.int64) + rows * stride + pieces % lines * LINE
+            tl.inline_asm_elementwise(
+                "prefetch.global.L2 [$1]; mov.u32 $0, 0;", "=r,l", [addresses], tl.int32, False, 1
+            )
+            at += 128
+    return fetched
 
 
 @triton.jit
@@ -43,15 +74,21 @@ def sweep_rows(
     SQUARES: tl.constexpr,
     TILE: tl.constexpr,
     CHUNK: tl.constexpr,
+    AHEAD: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor]:
     """The packed rows' sums over [start, stop), and their squares if asked; 0 for the others."""
     BLOCK: tl.constexpr = places.shape[0]
     tl.debug_barrier()
     first = 0
+    fetched = tl.zeros([], tl.int32)
     while first < count:
         slots = first + tl.arange(0, TILE)
         listed = slots < count
         rows = tl.load(scratch + slots, mask=listed, other=-1)
+        fetched = prefetch(
+            docs + start, 2 * row_stride, 2 * (stop - start),
+            scratch, fetched, first + TILE, count, AHEAD,
+        )  # fmt: skip
         sums, squares = dot_rows(
             docs, row_stride, 1, rows, query, gain, start, stop, CHUNK, 8, tl.float32
         )
@@ -65,39 +102,40 @@ def sweep_rows(
 
 
 @triton.jit
-def quantise_band(
-    query: tl.tensor,
-    scales: tl.tensor,
-    gain: tl.tensor,
-    start: tl.tensor,
-    width: tl.tensor,
-    rounding: tl.tensor,
-) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
-    """A band of the query as 16-bit codes, the value of a code of 1, and the error per row step."""
-    lanes = tl.arange(0, BAND_BYTES)
-    coded = (lanes < BAND_CODES) & (start + lanes < width)
-    weights = tl.load(query + start + lanes, mask=coded, other=0).to(tl.float32) * gain
-    weights *= tl.load(scales + start + lanes, mask=coded, other=0)
-    unit = tl.maximum(tl.max(tl.abs(weights)), 1e-30) / 32760
-    codes = tl.floor(weights / unit + 0.5).to(tl.int32)
-    # Each of the row's codes is at most 127 and off by half a step; each of ours by half a unit.
-    error = tl.sum(tl.abs(weights)) * (0.501 + 128 * rounding) + unit * (0.52 * 127 * BAND_CODES)
-    return codes, unit, error
-
-
-@triton.jit
 def sweep_sketch(
     band: tl.tensor,
+    scales: tl.tensor,
     scratch: tl.tensor,
     places: tl.tensor,
     chosen: tl.tensor,
     count: tl.tensor,
-    weights: tl.tensor,
+    query: tl.tensor,
+    gain: tl.tensor,
+    coordinates: tl.tensor,
+    rounding: tl.tensor,
     TILE: tl.constexpr,
-) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
-    """For one band of the packed rows: the sums of the codes, the steps, and the tails' norms."""
+    AHEAD: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor, tl.tensor, tl.tensor]:
+    """One band of the sketch, where `query` and `scales` start and have `coordinates` left.
+
+    Returns the packed rows' sums, bounds on their errors and their tails' norms, then the query's
+    squares in this band.
+    """
     BLOCK: tl.constexpr = places.shape[0]
+    lanes = tl.arange(0, BAND_BYTES)
+    coded = lanes < tl.minimum(coordinates, BAND_CODES)
+    values = tl.load(query + lanes, mask=coded, other=0).to(tl.float32)
+    weights = values * gain * tl.load(scales + lanes, mask=coded, other=0)
     tl.debug_barrier()
+    fetched = tl.zeros([], tl.int32)
+    fetched = prefetch(band, BAND_BYTES, BAND_BYTES, scratch, fetched, TILE, count, AHEAD)
+
+    squares = tl.sum(values.to(tl.float64) * values.to(tl.float64))
+    unit = tl.maximum(tl.max(tl.abs(weights)), 1e-30) / 32760
+    # Each of the row's codes is at most 127 and off by half a step; each of ours by half a unit.
+    error = tl.sum(tl.abs(weights)) * (0.501 + 128 * rounding) + unit * (0.52 * 127 * BAND_CODES)
+    query_codes = tl.floor(weights / unit + 0.5).to(tl.int32)
+
     first = 0
     while first < count:
         slots = first + tl.arange(0, TILE)
@@ -105,18 +143,19 @@ def sweep_sketch(
         rows = tl.load(scratch + slots, mask=listed, other=0)
         heads = tl.multiple_of(band + rows.to(tl.int64) * BAND_BYTES, 16)
         codes = tl.load(
-            heads[:, None] + tl.arange(0, BAND_BYTES)[None, :],
-            mask=listed[:, None],
-            eviction_policy="evict_first",
+            heads[:, None] + lanes[None, :], mask=listed[:, None], eviction_policy="evict_first"
         )
         trailers = tl.load((heads + BAND_CODES).to(tl.pointer_type(tl.int32)), mask=listed)
-        sums = tl.sum(codes.to(tl.int32) * weights[None, :], 1)
+        first += TILE
+        fetched = prefetch(
+            band, BAND_BYTES, BAND_BYTES, scratch, fetched, first + TILE, count, AHEAD
+        )
+        sums = tl.sum(codes.to(tl.int32) * query_codes[None, :], 1)
         tl.store(scratch + BLOCK + slots, sums, mask=listed)
         tl.store(scratch + 2 * BLOCK + slots, trailers, mask=listed)
-        first += TILE
     tl.debug_barrier()
     sums = tl.load(scratch + BLOCK + places, mask=chosen, other=0)
     trailers = tl.load(scratch + 2 * BLOCK + places, mask=chosen, other=0)  # two bfloat16
     steps = (trailers << 16).to(tl.float32, bitcast=True)
     tails = (trailers & -65536).to(tl.float32, bitcast=True)
-    return sums.to(tl.float32), steps, tails
+    return sums.to(tl.float32) * unit * steps, error * steps, tails, squares

@@ -17,7 +17,7 @@ KERNELS = pytest.mark.triton if INTERPRETED else pytest.mark.gpu
 
 
 class Cpu:
-    """Puts a case's documents and arguments where a back end wants them, and brings results back."""
+    """Puts a case's documents and arguments where a back end wants them, and fetches results."""
 
     def __init__(self, kind):
         self.kind = kind
@@ -57,7 +57,9 @@ class Kernels(Cpu):
         from adawidth_fast.gpu import CudaMatrix, CudaStore
 
         if isinstance(docs, aw.Store):
-            return CudaStore(docs, DEVICE) if INTERPRETED else docs.to(DEVICE)
+            placed = CudaStore(docs, DEVICE) if INTERPRETED else docs.to(DEVICE)
+            placed._always_gate = True
+            return placed
         return CudaMatrix(self.argument(docs), metric) if INTERPRETED else self.argument(docs)
 
     def argument(self, value):

@@ -1,4 +1,4 @@
-"""Compiles, without a GPU, the variants that typical calls launch. Prints one JSON line for each."""
+"""Compiles, without a GPU, the variants that typical calls launch. Prints a JSON line for each."""
 
 import json
 import sys
@@ -11,19 +11,24 @@ import adawidth_fast as aw
 from adawidth_fast import _core, gpu
 from adawidth_fast.gpu.launch import Launcher
 
+seen = set()
 
-def compile_instead(launcher, device, programs, warps, tensors, integers, constants):
-    types = tuple(None if tensor is None else tensor.dtype for tensor in tensors)
-    for capability in map(int, sys.argv[1:]):
-        compiled = launcher.compile(warps, types, constants, GPUTarget("cuda", capability, 32))
-        print(json.dumps([compiled.name, capability, compiled.asm["ptx"]]))
+
+def compile_instead(launcher, device, programs, warps, types, constants):
+    if (variant := (launcher, warps, types, constants)) not in seen:
+        seen.add(variant)
+        for card in map(int, sys.argv[1:]):
+            compiled = launcher.compile(warps, types, constants, GPUTarget("cuda", card, 32))
+            print(json.dumps([compiled.name, card, compiled.metadata.shared, compiled.asm["ptx"]]))
+    return lambda *arguments: None
 
 
 def main():
-    Launcher.__call__ = compile_instead
-    gpu.store.usable_device = gpu.matrix.usable_device = torch.device
+    Launcher.bind = compile_instead
+    gpu.store.usable_device = gpu.matrix.checked_device = torch.device
+    gpu.tape.current_stream = lambda device: 0
     rows = np.random.default_rng(0).standard_normal((8, 768), np.float32)
-    queries, candidates = torch.zeros(1024, 768), torch.zeros(1024, 500, dtype=torch.int64)
+    queries, candidates = torch.zeros(2048, 768), torch.zeros(2048, 500, dtype=torch.int64)
 
     aw.rerank(queries, gpu.CudaMatrix(torch.from_numpy(rows).half(), "ip"), candidates)
     aw.score(queries, gpu.CudaMatrix(torch.from_numpy(rows), "ip"), candidates)

@@ -9,7 +9,7 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 import adawidth_fast as aw
-from adawidth_fast.gpu import backend, stages, unchecked
+from adawidth_fast.gpu import backend, unchecked
 from backends import DEVICE, KERNELS, Kernels
 from vectors import embeddings, shortlists, true_scores
 
@@ -104,14 +104,38 @@ def test_a_batch_in_parts_gives_the_same(monkeypatch):
     rows, queries = embeddings(50, 5, 130)
     placed, candidates = gpu.place(aw.Store.build(rows)), shortlists(queries, rows, 12)
     expected = gpu.rerank(queries, placed, candidates, 2)
-    monkeypatch.setattr(backend, "SCRATCH_BYTES", 2000)
-    monkeypatch.setattr(stages, "MOST_PROGRAMS", 2)
+    monkeypatch.setattr(backend, "SCRATCH_BYTES", 5000)
     found = gpu.rerank(queries, placed, candidates, 2)
     assert_array_equal(found.ids, expected.ids)
     assert_array_equal(found.scores, expected.scores)
     candidates[4, 3] = 50
     with pytest.raises(IndexError, match=r"candidates\[4, 3\] is 50"):
         gpu.score(queries, placed, candidates)
+
+
+@pytest.mark.parametrize("plan", [None, aw.Prefix(9)], ids=["exact", "prefix"])
+def test_calls_of_one_shape_each_read_their_own_arguments(plan):
+    rows, queries = embeddings(40, 3, 130)
+    store, candidates = aw.Store.build(rows), shortlists(queries, rows, 14)
+    placed = gpu.place(store)
+    for turn in range(3):
+        asked, lists, matrix = queries[[turn]], candidates[[turn]], np.roll(rows, turn, axis=0)
+        for ours, theirs in ((placed, store), (gpu.place(matrix), matrix)):
+            found = gpu.rerank(asked, ours, lists, 2, plan=plan)
+            assert_allclose(
+                found.scores, aw.rerank(asked, theirs, lists, 2, plan=plan).scores, 1e-5
+            )
+    assert len(placed._replays) == 1
+    with pytest.raises(IndexError, match=r"candidates\[0, 0\] is"):
+        gpu.rerank(asked, placed, lists + 40, 2, plan=plan)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_repeated_call_never_reads_an_earlier_calls_copy(dtype):
+    docs = gpu.place(DOCS.astype(dtype))
+    for query, best in (([1, -2], 0), ([-2, 1], 1)):
+        assert gpu.rerank(np.array([query], dtype), docs, [[0, 1, 2]], 1).ids.tolist() == [[best]]
+        assert gpu.rerank(np.array(query, dtype), docs, [0, 1, 2], 1).ids.tolist() == [best]
 
 
 def test_unchecked_calls_take_a_bad_id_as_padding():

@@ -20,10 +20,11 @@ def test_each_kernel_compiles_for_ampere_and_hopper():
     )
     assert done.returncode == 0, done.stderr
     variants = [json.loads(line) for line in done.stdout.splitlines()]
-    assert {(name, card) for name, card, _ in variants} == {
+    assert {(name, card) for name, card, *_ in variants} == {
         (name, card) for name in KERNELS for card in (80, 90)
     }
-    for name, card, ptx in variants:
+    for name, card, shared_bytes, ptx in variants:
+        assert shared_bytes <= (99 if card == 80 else 227) * 1024  # the least of each generation
         assert f".target sm_{card}" in ptx
         assert "tf32" not in ptx
         assert ".v4.b32" in ptx or name == "best_kernel", f"{name} has lost its 16-byte loads"

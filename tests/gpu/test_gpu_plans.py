@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import adawidth_fast as aw
+from adawidth_fast import _core
 from backends import INTERPRETED, KERNELS, Kernels
 from vectors import embeddings, shortlists, top_k
 
@@ -115,8 +116,14 @@ def test_a_cascade_keeps_whom_the_cpu_keeps(metric, sketch, widths):
 
 @cache
 def router(metric):
+    """Random trees that split each feature near its middle, so that all features count."""
     store, _, queries, candidates = case(metric)
-    return aw.Router.fit(store, queries, candidates, mean_width=70, widths=(20, 64, 200))
+    best = aw.rerank(queries, store, candidates, _core.ROUTER_DEPTH, plan=aw.Prefix(20)).scores
+    values, rng = _core.router_features(best), np.random.default_rng(0)
+    features = rng.integers(values.shape[1], size=(2, 40, 7), dtype=np.uint8)
+    thresholds = np.quantile(values, 0.45, axis=0).astype(np.float32)[features]
+    leaves = rng.standard_normal((2, 40, 8), np.float32)
+    return aw.Router(store._space, (20, 64, 200), 0.005, 0.0, features, thresholds, leaves)
 
 
 @METRICS

@@ -1,7 +1,6 @@
 """What a CUDA matrix and a CUDA store share: arguments in, one synchronisation, results out."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Hashable
 from typing import Any, NoReturn
 
 import numpy as np
@@ -16,11 +15,13 @@ from .corpus import Batch, Corpus
 from .cost import cost_of
 from .faults import lowered_flag
 from .passes import fits_a_program, rank_at, score_band
+from .tape import Replay, Tape
 
 # A batch is cut so that its scratch space stays near this many bytes.
 SCRATCH_BYTES = 2**28
-_BYTES_A_CANDIDATE = 4
+_BYTES_A_CANDIDATE = 24
 _BYTES_IN_TORCH = 128  # where torch sorts the candidates or looks their ids up
+_MOST_REPLAYS = 1024
 
 _QUERY_TYPES = (torch.float32, torch.float16)
 _ID_TYPES = (torch.int64, torch.int32)
@@ -43,16 +44,22 @@ class CudaBackend(Backend):
     _dim: int  # of a raw query
     _translates = False  # whether ids differ from rows
     _integer_ids = True
+    _replays: dict[Hashable, Replay]
+    _layout: Hashable = None  # tells apart documents that share `_replays`
 
     @property
     def device(self) -> torch.device:
         return self._corpus.device
 
+    def _is_current(self) -> bool:
+        index = self._corpus.device.index
+        return index is None or index == torch.cuda.current_device()
+
     def _twin(self) -> CpuBackend:
-        """Documents on the CPU that refuse the same arguments, so that each error is worded once."""
+        """Documents on the CPU that refuse the same arguments, in the same words."""
         raise NotImplementedError
 
-    def _rotated(self, queries: Tensor, width: int) -> Tensor:
+    def _rotated(self, tape: Tape, queries: Tensor, width: int) -> Tensor:
         return queries
 
     def _rows_of(self, ids: Tensor) -> Tensor:
@@ -80,7 +87,32 @@ class CudaBackend(Backend):
     def _rerank(
         self, queries: Any, candidates: Any, k: int, plan: Plan, skip: bool, threads: int
     ) -> Result:
-        work = partial(self._rank, plan, k)
+        vectors = queries.values_for(self._space) if type(queries) is Prepared else queries
+        shape = None
+        if type(vectors) is Tensor and type(candidates) is Tensor:
+            # Everything that the launches depend on, but for the tensors' addresses.
+            shape = (
+                (self._layout, plan, k, skip, vectors is queries, vectors.data_ptr() % 16),
+                (vectors.shape, vectors.stride(), vectors.dtype, vectors.device),
+                (candidates.shape, candidates.stride(), candidates.dtype, candidates.device),
+            )
+            replay = self._replays.get(shape)
+            if replay is not None and self._is_current():
+                flag = lowered_flag()
+                found = replay(vectors, candidates, self._corpus.rows, flag.tensor)
+                if not flag.is_raised(replay.device):
+                    return Result(*found)
+
+        def work(batch: Batch) -> tuple[Tensor, Tensor]:
+            found = self._rank(plan, k, batch)
+            inputs = vectors, candidates, self._corpus.rows, batch.tape.fault
+            # Torch does part of the work where it sorts, or where the arguments were converted.
+            if shape and fits_a_program(batch.depth, k) and batch.tape.can_replay(inputs):
+                if len(self._replays) >= _MOST_REPLAYS:
+                    self._replays.clear()
+                self._replays[shape] = batch.tape.replay(inputs, found)
+            return found
+
         scores, rows = self._run(queries, candidates, skip, self._reach(plan), work, k)
         return Result(scores, self._ids_of(rows) if self._translates else rows)
 
@@ -121,7 +153,7 @@ class CudaBackend(Backend):
         It returns k results for each query, or one for each candidate if k is 0.
         """
         device = self._corpus.device
-        if device.type == "cuda" and device.index != torch.cuda.current_device():
+        if not self._is_current():
             with torch.cuda.device(device):
                 return self._run(queries, candidates, skip, reach, work, k, weight, start)
         prepared = type(queries) is Prepared
@@ -146,14 +178,15 @@ class CudaBackend(Backend):
         flag = lowered_flag()
 
         def part(vectors: Tensor, ids: Tensor) -> Batch:
+            tape = Tape(device, flag.tensor)
             if not prepared:
-                vectors = self._rotated(vectors, reach)
+                vectors = self._rotated(tape, vectors, reach)
             rows = self._rows_of(ids) if translate else ids
-            return Batch(vectors, rows, vectors.shape[1], *rows.shape, skip, flag.tensor)
+            return Batch(vectors, rows, vectors.shape[1], *rows.shape, skip, tape)
 
         if translate or (k and not fits_a_program(depth, k)):
             weight += _BYTES_IN_TORCH
-        step = max(1, SCRATCH_BYTES // (depth * weight + 4 * length + 12 * k + 1))
+        step = max(1, SCRATCH_BYTES // (max(depth, 64) * weight + 4 * length + 12 * k + 1))
         if size <= step:
             found = work(part(vectors, ids))
         else:

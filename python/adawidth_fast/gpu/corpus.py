@@ -5,6 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from .tape import Tape
+
 VECTOR = 8  # values in the kernels' widest load of a row
 
 
@@ -33,4 +35,4 @@ class Batch(NamedTuple):
     size: int
     depth: int
     skip: bool
-    fault: Tensor
+    tape: Tape

@@ -1,7 +1,8 @@
-"""Launches kernels on the current device and stream, with little work in Python."""
+"""Checks the device, and compiles and launches kernels on it."""
 
 import inspect
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -22,27 +23,40 @@ _POINTER_TYPES = {
 }
 
 
+Launch = Callable[..., None]  # takes a stream, then the kernel's arguments
+
+# The interpreter takes the tensors themselves.
+address_of: Callable[[Any], Any] = (lambda tensor: tensor) if INTERPRETED else torch.Tensor.data_ptr
+
+
+def current_stream(device: torch.device) -> int:
+    return 0 if INTERPRETED else triton.runtime.driver.active.get_current_stream(device.index)
+
+
 def usable_device(device: Any) -> torch.device:
     """`device` with its index, or an error that says why the kernels cannot run there."""
     try:
         chosen = torch.device(device)
     except (RuntimeError, TypeError) as error:
         raise ValueError(f"device={device!r} is not a device; pass 'cuda' or 'cuda:0'") from error
-    if INTERPRETED and chosen.type == "cpu":
-        return chosen
-    if chosen.type != "cuda":
-        raise ValueError(f"device={device!r} is not a CUDA device; pass 'cuda' or 'cuda:0'")
-    if not torch.cuda.is_available() or torch.version.hip:
-        raise RuntimeError(
-            f"device={device!r} needs an NVIDIA GPU, but torch {torch.__version__} finds none; "
-            "install the NVIDIA driver and a CUDA build of torch (see pytorch.org/get-started), "
-            "or stay on the CPU"
-        )
-    return _cuda_device(torch.cuda.current_device() if chosen.index is None else chosen.index)
+    if chosen == torch.device("cuda") and torch.cuda.is_available():
+        chosen = torch.device("cuda", torch.cuda.current_device())
+    return checked_device(chosen)
 
 
 @cache
-def _cuda_device(index: int) -> torch.device:
+def checked_device(device: torch.device) -> torch.device:
+    if INTERPRETED and device.type == "cpu":
+        return device
+    if device.type != "cuda":
+        raise ValueError(f"device='{device}' is not a CUDA device; pass 'cuda' or 'cuda:0'")
+    if not torch.cuda.is_available() or torch.version.hip:
+        raise RuntimeError(
+            f"device='{device}' needs an NVIDIA GPU, but torch {torch.__version__} finds none; "
+            "install the NVIDIA driver and a CUDA build of torch (see pytorch.org/get-started), "
+            "or stay on the CPU"
+        )
+    index = device.index
     count = torch.cuda.device_count()
     if index >= count:
         raise ValueError(f"there is no cuda:{index}; pass a device from cuda:0 to cuda:{count - 1}")
@@ -51,7 +65,7 @@ def _cuda_device(index: int) -> torch.device:
             f"cuda:{index} is a {torch.cuda.get_device_name(index)}, but the kernels need compute "
             "capability 8.0; use an Ampere or newer card, or stay on the CPU"
         )
-    return torch.device("cuda", index)
+    return device
 
 
 def power_of_two(count: int, low: int, high: int) -> int:
@@ -66,30 +80,27 @@ class Launcher:
     batch does. A launcher specialises on the pointers' types and the constants alone.
     """
 
-    def __init__(self, kernel: Any) -> None:
-        self.kernel = kernel
+    def __init__(self, kernel: Any, registers: int | None = None) -> None:
+        self.kernel, self._registers = kernel, registers
         self._compiled: dict[tuple[Any, ...], Any] = {}
 
-    def __call__(
+    def bind(
         self,
         device: torch.device,
         programs: int,
         warps: int,
-        tensors: tuple[torch.Tensor | None, ...],
-        integers: tuple[int, ...],
+        types: tuple[torch.dtype | None, ...],
         constants: tuple[int, ...],
-    ) -> None:
+    ) -> Launch:
         if INTERPRETED:
-            self.kernel[(programs,)](*tensors, *integers, *constants)
-            return
-        types = tuple([None if tensor is None else tensor.dtype for tensor in tensors])
-        key = device.index, warps, types, constants
+            return lambda stream, *arguments: self.kernel[(programs,)](*arguments)
+        key = device, warps, types, constants
         compiled = self._compiled.get(key)
         if compiled is None:
-            compiled = self._compiled[key] = self.compile(warps, types, constants)
-        pointers = [None if tensor is None else tensor.data_ptr() for tensor in tensors]
-        stream = triton.runtime.driver.active.get_current_stream(device.index)
-        compiled[programs, 1, 1](*pointers, *integers, *constants, stream=stream)
+            compiled = self._compiled.setdefault(key, self.compile(warps, types, constants))
+        run = partial(compiled.run, programs, 1, 1)  # reading `run` loads the kernel
+        head = compiled.function, compiled.packed_metadata, None, None, None  # no profiling hooks
+        return lambda stream, *arguments: run(stream, *head, *arguments)
 
     def compile(
         self,
@@ -109,4 +120,4 @@ class Launcher:
                 signature[name] = _POINTER_TYPES[dtype]
         signature.update(dict.fromkeys(fixed, "constexpr"))
         source = ASTSource(self.kernel, signature, fixed)
-        return triton.compile(source, target, {"num_warps": warps})
+        return triton.compile(source, target, {"num_warps": warps, "maxnreg": self._registers})

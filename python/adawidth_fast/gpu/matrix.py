@@ -1,5 +1,7 @@
 """A CUDA tensor as the documents, read in place."""
 
+from collections.abc import Hashable
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -12,10 +14,12 @@ from ..cpu import CpuMatrix
 from .backend import SCRATCH_BYTES, CudaBackend
 from .corpus import VECTOR, Batch, Corpus
 from .faults import lowered_flag
-from .launch import usable_device
+from .launch import checked_device
 from .passes import score_band
+from .tape import Replay, Tape
 
 _ROW_TYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+_replays: dict[Hashable, Replay] = {}  # shared, since each call wraps its tensor anew
 
 
 class CudaMatrix(CudaBackend):
@@ -25,9 +29,13 @@ class CudaMatrix(CudaBackend):
         size, width = docs.shape
         strides = docs.stride()
         whole = strides[1] == 1 and (strides[0] | width) % VECTOR == docs.data_ptr() % 16 == 0
-        device, vector = usable_device(docs.device), VECTOR if whole else 1
+        device, vector = checked_device(docs.device), VECTOR if whole else 1
         self._corpus = Corpus(device, docs, size, width, strides, vector, metric == "cosine")
         self._space, self._dim = Space(None, metric, width), width
+        self._replays, self._layout = (
+            _replays,
+            (docs.dtype, size, width, strides, vector, metric, device),
+        )
         if not 0 < width <= _core.MAX_WIDTH or size > _core.MAX_ROWS:
             self._twin()  # raises
 
@@ -39,7 +47,8 @@ class CudaMatrix(CudaBackend):
     def _refuse_rows(self, queries: Tensor, candidates: Tensor, start: int, stop: int) -> None:
         corpus, step = self._corpus, max(1, SCRATCH_BYTES // (16 * candidates.shape[1]))
         for vectors, rows in zip(queries.split(step), candidates.split(step), strict=True):
-            batch = Batch(vectors, rows, corpus.width, *rows.shape, True, lowered_flag().tensor)
+            tape = Tape(corpus.device, lowered_flag().tensor)
+            batch = Batch(vectors, rows, corpus.width, *rows.shape, True, tape)
             failed = score_band(corpus, batch, start, stop) == -torch.inf
             for query, place in (failed & (rows >= 0) & (rows < corpus.size)).nonzero()[:1]:
                 row = int(rows[query, place])

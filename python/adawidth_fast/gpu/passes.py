@@ -12,9 +12,8 @@ from .launch import Launcher, power_of_two
 DEEPEST_BLOCK = 4096
 MOST_RANKS = 128
 
-BAND_VALUES = 4096
-BAND_WARPS = 4
-BEST_PER_WARP = 512
+_BAND_VALUES = 2048  # that a program of two warps reads at a time
+_BEST_PER_WARP = 512  # candidates
 
 _band = Launcher(band_kernel)
 _best = Launcher(best_kernel)
@@ -33,11 +32,8 @@ def chunk_for(coordinates: int) -> int:
     return 256 if coordinates > 384 else 128 if coordinates > 64 else 64
 
 
-def new_results(device: torch.device, size: int, k: int) -> tuple[Tensor, Tensor]:
-    return (
-        torch.empty(size, k, dtype=torch.float32, device=device),
-        torch.empty(size, k, dtype=torch.int64, device=device),
-    )
+def new_results(batch: Batch, k: int) -> tuple[Tensor, Tensor]:
+    return batch.tape.empty(batch.size, k), batch.tape.empty(batch.size, k, dtype=torch.int64)
 
 
 def score_band(
@@ -50,16 +46,16 @@ def score_band(
     stops: Tensor | None = None,
 ) -> Tensor:
     """Each candidate's score over [start, stop), or up to its query's entry in `stops`."""
-    queries, candidates, length, size, depth, skip, fault = batch
-    scores = torch.empty(size, depth, dtype=torch.float32, device=corpus.device)
+    queries, candidates, length, size, depth, skip, tape = batch
+    scores = tape.empty(size, depth)
     chunk = chunk_for(stop - start)
-    tile = BAND_VALUES // chunk
+    tile = _BAND_VALUES // chunk
     strides = (*corpus.strides, queries.stride(0), candidates.stride(0))
-    _band(
-        corpus.device,
+    tape.launch(
+        _band,
         size * -(-depth // tile),
-        BAND_WARPS,
-        (corpus.rows, corpus.removed, queries, candidates, stops, scores, fault),
+        2,
+        (corpus.rows, corpus.removed, queries, candidates, stops, scores, tape.fault),
         (*strides, corpus.size, length, depth, start, stop, int(skip)),
         (unit_query, unit_rows, tile, chunk, corpus.vector),
     )
@@ -68,14 +64,14 @@ def score_band(
 
 def best_of(scores: Tensor, batch: Batch, k: int) -> tuple[Tensor, Tensor]:
     """The k best scores and their rows: equal scores in row order, and each row once."""
-    device, candidates, size, depth = scores.device, batch.candidates, batch.size, batch.depth
-    best_scores, best_rows = new_results(device, size, k)
+    candidates, depth = batch.candidates, batch.depth
+    best_scores, best_rows = new_results(batch, k)
     if fits_a_program(depth, k):
         block = block_for(depth)
-        _best(
-            device,
-            size,
-            max(1, block // BEST_PER_WARP),
+        batch.tape.launch(
+            _best,
+            batch.size,
+            max(1, block // _BEST_PER_WARP),
             (scores, candidates, best_scores, best_rows),
             (candidates.stride(0), depth, k),
             (block,),

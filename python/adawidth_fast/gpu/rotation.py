@@ -7,32 +7,33 @@ from torch import Tensor
 from ..adapter import Adapter
 from ..kernels.rotate import MATRIX_GAIN, STEP, rotate_kernel
 from .launch import Launcher
+from .tape import Tape
 
-_WIDEST_TILE = 256
-TILES = None
+_WIDEST_TILE = 128
+_LARGE_TILE_BYTES = 200 * 1024  # of shared memory
 
 _rotate = Launcher(rotate_kernel)
 
 
 class Rotation:
     def __init__(self, adapter: Adapter, width: int, device: torch.device) -> None:
-        self._device, self._dim = device, adapter.dim
+        self._dim = adapter.dim
+        card = torch.cuda.get_device_properties(device) if device.type == "cuda" else None
+        self._roomy = getattr(card, "shared_memory_per_block_optin", 0) >= _LARGE_TILE_BYTES
         self._columns = -(-width // _WIDEST_TILE) * _WIDEST_TILE
         matrix = np.zeros((self._columns, -(-self._dim // STEP.value) * STEP.value), np.float32)
         matrix[:width, : self._dim] = adapter.matrix[:, :width].T * np.float32(MATRIX_GAIN.value)
         high = matrix.astype(np.float16)
         self._halves = torch.from_numpy(np.stack([high, matrix - high], dtype="f2")).to(device)
 
-    def apply(self, queries: Tensor, width: int) -> Tensor:
+    def apply(self, tape: Tape, queries: Tensor, width: int) -> Tensor:
         """The first `width` rotated coordinates in fp32, and up to 15 more."""
         size, stride, width = queries.shape[0], queries.stride(0), -(-width // 16) * 16
-        rotated = torch.empty(size, width, dtype=torch.float32, device=self._device)
-        warps, rows, columns = (8, 128, 128) if size > 4096 else (4, 64, 64 if size > 256 else 16)
-        if TILES:
-            warps, rows, columns = TILES
+        rotated = tape.empty(size, width)
+        warps, rows, columns = self._tile(size * width)
         aligned = queries.data_ptr() % 16 == 0 and stride % 8 == 0
-        _rotate(
-            self._device,
+        tape.launch(
+            _rotate,
             -(-size // rows) * -(-width // columns),
             warps,
             (queries, self._halves, rotated),
@@ -40,3 +41,13 @@ class Rotation:
             (self._dim, self._columns, aligned, rows, columns),
         )
         return rotated
+
+    def _tile(self, values: int) -> tuple[int, int, int]:
+        """A program's warps, rows and columns: the largest that still spread over the GPU."""
+        if values <= 2**16:
+            return 4, 16, 32
+        if values <= 2**18:
+            return 4, 32, 64
+        if not self._roomy or values <= 2**19:
+            return 4, 64, 64
+        return (4, 64, 128) if values <= 2**20 else (8, 128, 128)

@@ -13,25 +13,25 @@ from ..kernels.gated import gated_kernel
 from ..kernels.routed import routed_kernel
 from ..plans import Cascade, Plan, Router
 from .corpus import Batch, Corpus
-from .launch import Launcher
+from .launch import INTERPRETED, Launcher
 from .passes import best_of, block_for, chunk_for, fits_a_program, new_results, rank_at, score_band
 
-MOST_PROGRAMS = 4096
-GATED = None
-ROUTED = None
-FEW = 4
+_PREFETCH_BYTES = 0 if INTERPRETED else 8192  # the interpreter cannot run PTX
+_FEW = 12  # `Exact` finishes so few survivors sooner than it gates them again
+_REGISTERS = 128  # a thread's; more would leave too few programs to hide the memory's latency
 
-_gated = Launcher(gated_kernel)
-_routed = Launcher(routed_kernel)
+_gated = Launcher(gated_kernel, _REGISTERS)
+_routed = Launcher(routed_kernel, _REGISTERS)
 
 
-def _team(batch: Batch) -> tuple[int, int, int, Tensor]:
-    """The programs, the warps in each, the block that holds a shortlist, and their scratch."""
+def _layout(batch: Batch, idle_warps: int) -> tuple[int, int, Tensor]:
+    """A program's warps, the block for its shortlist, and every program's scratch space.
+
+    Small teams get most through; `idle_warps` finish soonest while the GPU has room for them.
+    """
     block = block_for(batch.depth)
-    warps = 16 if batch.size <= 128 else max(4, min(16, block // 128))
-    programs = min(batch.size, MOST_PROGRAMS * 512 // max(block, 512))
-    scratch = torch.empty(programs * 3 * block, dtype=torch.int32, device=batch.queries.device)
-    return programs, warps, block, scratch
+    warps = max(idle_warps if batch.size * idle_warps <= 2048 else 2, block // 256)
+    return warps, block, batch.tape.empty(batch.size, 3 * block, dtype=torch.int32)
 
 
 class Gates(NamedTuple):
@@ -55,41 +55,34 @@ class Gates(NamedTuple):
         table = torch.tensor(stops, dtype=torch.int32, device=corpus.device)
         return cls(len(stops), table, factors, sketch)
 
-    def pay_for(self, size: int, depth: int, k: int) -> bool:
-        """Whether gating beats a full pass."""
-        return self.stages > 0 and fits_a_program(depth, k) and depth > 2 * k
+    def beat_a_full_pass(self, batch: Batch, k: int, width: int) -> bool:
+        """Gates are a chain of waits, which only many long lists of wide rows can hide."""
+        cost = 1 if self.sketch is not None else 2
+        return (
+            width >= 256
+            and batch.depth >= 8 * k * cost
+            and batch.size >= max(128, 4 * k)
+            and batch.size * batch.depth * width >= 2**26 * cost
+        )
 
     def rank(
         self, corpus: Corpus, batch: Batch, k: int, reached: Tensor | None
     ) -> tuple[Tensor, Tensor]:
-        queries, candidates, length, size, depth, skip, fault = batch
-        programs, warps, block, scratch = _team(batch)
-        best = new_results(corpus.device, size, k)
-        chunk = chunk_for(corpus.width)
-        band_tile, tile = 32 * warps, 1024 * warps // chunk
-        if GATED:
-            warps, band_tile, tile = GATED
-        few = FEW if self.factors is None else k
+        queries, candidates, length, size, depth, skip, tape = batch
+        warps, block, scratch = _layout(batch, 4)
+        best, chunk = new_results(batch, k), chunk_for(corpus.width)
+        few = _FEW if self.factors is None else k
         columns = corpus.rows, corpus.removed, corpus.norms, self.sketch, corpus.scales
+        outputs = scratch, *best, reached, tape.fault
         strides = corpus.size * _core.BAND_BYTES, queries.stride(0), candidates.stride(0)
-        counts = corpus.size, corpus.width, length, self.stages, few, size, depth, k, int(skip)
-        _gated(
-            corpus.device,
-            programs,
+        counts = corpus.size, corpus.width, length, self.stages, few, depth, k, int(skip)
+        tape.launch(
+            _gated,
+            size,
             warps,
-            (
-                *columns,
-                self.stops,
-                self.factors,
-                queries,
-                candidates,
-                scratch,
-                *best,
-                reached,
-                fault,
-            ),
+            (*columns, self.stops, self.factors, queries, candidates, *outputs),
             (corpus.strides[0], *strides, *counts),
-            (corpus.cosine, block, band_tile, tile, chunk),
+            (corpus.cosine, block, 32 * warps, 1024 * warps // chunk, chunk, _PREFETCH_BYTES),
         )
         return best
 
@@ -116,7 +109,7 @@ class Routes(NamedTuple):
             return self._rank_blocks(corpus, batch, k, widths)
         # The route depends on the leaders alone, and they fit a program.
         if widths is None:
-            widths = torch.empty(batch.size, dtype=torch.int32, device=corpus.device)
+            widths = batch.tape.empty(batch.size, dtype=torch.int32)
         first = score_band(corpus, batch, 0, self.plan.widths[0], corpus.cosine, corpus.cosine)
         _, leaders = best_of(first, batch, _core.ROUTER_DEPTH)
         short = batch._replace(candidates=leaders, depth=_core.ROUTER_DEPTH)
@@ -126,22 +119,18 @@ class Routes(NamedTuple):
     def _rank_blocks(
         self, corpus: Corpus, batch: Batch, k: int, widths: Tensor | None
     ) -> tuple[Tensor, Tensor]:
-        queries, candidates, length, size, depth, skip, fault = batch
-        programs, warps, block, scratch = _team(batch)
-        best = new_results(corpus.device, size, k)
-        chunk = chunk_for(self.plan.widths[0])
-        tile = 2048 * warps // chunk
-        if ROUTED:
-            warps, tile = ROUTED
+        queries, candidates, length, size, depth, skip, tape = batch
+        warps, block, scratch = _layout(batch, 8)
+        best, chunk = new_results(batch, k), chunk_for(self.plan.widths[0])
         _, trees, splits = self.plan.features.shape
-        columns = corpus.rows, corpus.removed
-        counts = corpus.size, length, len(self.plan.widths), trees, splits, size, depth, k
-        _routed(
-            corpus.device,
-            programs,
+        outputs = scratch, *best, widths, tape.fault
+        counts = corpus.size, length, len(self.plan.widths), trees, splits, depth, k, int(skip)
+        tape.launch(
+            _routed,
+            size,
             warps,
-            (*columns, *self.tables, queries, candidates, scratch, *best, widths, fault),
-            (corpus.strides[0], queries.stride(0), candidates.stride(0), *counts, int(skip)),
-            (corpus.cosine, block, tile, chunk),
+            (corpus.rows, corpus.removed, *self.tables, queries, candidates, *outputs),
+            (corpus.strides[0], queries.stride(0), candidates.stride(0), *counts),
+            (corpus.cosine, block, 2048 * warps // chunk, chunk),
         )
         return best

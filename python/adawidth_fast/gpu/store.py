@@ -16,7 +16,7 @@ from ..arrays import Array
 from ..backend import Prepared
 from ..checks import Metric
 from ..cpu import CpuBackend
-from ..plans import Plan, Prefix, Router
+from ..plans import Cascade, Plan, Prefix, Router
 from ..store import Store
 from ..store.column import Runs
 from ..store.snapshot import Snapshot
@@ -24,15 +24,16 @@ from .backend import CudaBackend
 from .corpus import VECTOR, Batch, Corpus
 from .ids import IdTable
 from .launch import usable_device
-from .passes import rank_at, score_band
+from .passes import fits_a_program, rank_at, score_band
 from .rotation import Rotation
 from .stages import Gates, Routes
+from .tape import Tape
 
 _UPLOAD_BYTES = 2**24
 
 
 def _pieces(runs: Runs, device: torch.device) -> Iterator[tuple[slice, Tensor]]:
-    """A column's rows on the device, a few at a time, so that a mapped store is never copied whole."""
+    """A column's rows on the device, in pieces, so that a mapped store is never copied whole."""
     offset = 0
     for run in runs:
         step = max(1, _UPLOAD_BYTES // max(1, run[:1].nbytes))
@@ -70,7 +71,9 @@ def _upload(view: Snapshot, device: torch.device) -> Corpus:
 
 
 class CudaStore(CudaBackend):
-    """A store as it was when `Store.to` copied it. Later changes to the original do not reach it."""
+    """A store as it was when `Store.to` copied it. Later changes to that do not reach it."""
+
+    _always_gate = False  # lets tests reach the exact gates with small batches
 
     def __init__(self, store: Store, device: Any) -> None:
         device = usable_device(device)
@@ -89,6 +92,7 @@ class CudaStore(CudaBackend):
             self._table = IdTable(view.catalog, device)
         # Kept as long as the store, since a captured graph may refer to them.
         self._stages: dict[Plan, Gates | Routes] = {}
+        self._replays = {}
 
     def __len__(self) -> int:
         return self._view.catalog.live
@@ -140,8 +144,8 @@ class CudaStore(CudaBackend):
     def _twin(self) -> CpuBackend:
         return self._host
 
-    def _rotated(self, queries: Tensor, width: int) -> Tensor:
-        return queries if self._rotation is None else self._rotation.apply(queries, width)
+    def _rotated(self, tape: Tape, queries: Tensor, width: int) -> Tensor:
+        return queries if self._rotation is None else self._rotation.apply(tape, queries, width)
 
     def _rows_of(self, ids: Tensor) -> Tensor:
         return self._table.to_rows(ids)
@@ -162,9 +166,13 @@ class CudaStore(CudaBackend):
             corpus = self._corpus
             made = Routes.of(plan, corpus) if isinstance(plan, Router) else Gates.of(plan, corpus)
             stages = self._stages.setdefault(plan, made)
-        if isinstance(stages, Gates) and not stages.pay_for(batch.size, batch.depth, k):
+        if isinstance(stages, Routes):
+            return stages
+        if not stages.stages or not fits_a_program(batch.depth, k):
             return None
-        return stages
+        # A cascade's gates decide its result, which must not depend on the batch.
+        forced = self._always_gate or isinstance(plan, Cascade)
+        return stages if forced or stages.beat_a_full_pass(batch, k, self.width) else None
 
     def _rank(self, plan: Plan, k: int, batch: Batch) -> tuple[Tensor, Tensor]:
         stages = self._stages_for(plan, k, batch)
@@ -177,7 +185,7 @@ class CudaStore(CudaBackend):
         if stages is None:
             return super()._trace(plan, k, batch)
         depth = batch.depth if isinstance(stages, Gates) else 1
-        marks = torch.empty(batch.size, depth, dtype=torch.int32, device=self.device)
+        marks = batch.tape.empty(batch.size, depth, dtype=torch.int32)
         stages.rank(corpus, batch, k, marks)
         if isinstance(stages, Routes):
             return marks, marks * 0, False

@@ -1,0 +1,98 @@
+"""Records a call's allocations and launches, so that the next call of its shape can repeat them.
+
+Working out what to launch takes Python longer than a small batch takes the GPU.
+"""
+
+from collections.abc import Callable, Sequence
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from .launch import Launch, Launcher, address_of, current_stream
+
+_Allocation = tuple[int, Callable[..., Tensor], tuple[int, ...]]  # a slot, its maker and its shape
+
+
+class _Step(NamedTuple):
+    allocations: list[_Allocation]
+    launch: Launch
+    pointers: Callable[[list[Any]], tuple[Any, ...]]  # picks them from the slots
+    numbers: tuple[int, ...]
+
+
+class Replay(NamedTuple):
+    """A recorded call. It holds the addresses of the store's tensors, and none of the call's."""
+
+    device: torch.device
+    slots: list[Any]  # an address for each tensor of the call, after the inputs
+    steps: list[_Step]
+    outputs: Callable[[dict[int, Tensor]], tuple[Tensor, Tensor]]
+
+    def __call__(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
+        slots, made = [*map(address_of, inputs), *self.slots], {}
+        stream = current_stream(self.device)
+        for allocations, launch, pointers, numbers in self.steps:
+            for slot, make, shape in allocations:
+                made[slot] = tensor = make(shape)
+                slots[slot] = address_of(tensor)
+            launch(stream, *pointers(slots), *numbers)
+        return self.outputs(made)
+
+
+class Tape:
+    """Allocates and launches on the current stream, and remembers what it did."""
+
+    def __init__(self, device: torch.device, fault: Tensor) -> None:
+        self.device, self.fault = device, fault
+        self._made: list[Tensor] = []
+        self._launches: list[tuple[Launch, tuple[Tensor | None, ...], tuple[int, ...]]] = []
+
+    def empty(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
+        self._made.append(torch.empty(shape, dtype=dtype, device=self.device))
+        return self._made[-1]
+
+    def launch(
+        self,
+        launcher: Launcher,
+        programs: int,
+        warps: int,
+        tensors: tuple[Tensor | None, ...],
+        integers: tuple[int, ...],
+        constants: tuple[int, ...],
+    ) -> None:
+        types = tuple(None if tensor is None else tensor.dtype for tensor in tensors)
+        launch = launcher.bind(self.device, programs, warps, types, constants)
+        pointers = [None if tensor is None else address_of(tensor) for tensor in tensors]
+        launch(current_stream(self.device), *pointers, *integers, *constants)
+        self._launches.append((launch, tensors, integers + constants))
+
+    def can_replay(self, inputs: Sequence[Tensor]) -> bool:
+        """Whether the kernels were given each of these very tensors, and no two are the same."""
+        used = {id(tensor) for _, tensors, _ in self._launches for tensor in tensors}
+        return len(used & set(map(id, inputs))) == len(inputs)
+
+    def replay(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Replay:
+        """The same work on other `inputs`.
+
+        All of the work must have gone through this tape, and any tensor that is neither an input
+        nor from `empty` must outlive the replay.
+        """
+        made = {id(tensor) for tensor in self._made}
+        places = {id(tensor): slot for slot, tensor in enumerate(inputs)}
+        slots: list[Any] = []
+        steps: list[_Step] = []
+        for launch, tensors, numbers in self._launches:
+            allocations: list[_Allocation] = []
+            for tensor in tensors:
+                if id(tensor) in places:
+                    continue
+                places[id(tensor)] = slot = len(inputs) + len(slots)
+                lasting = tensor is not None and id(tensor) not in made
+                slots.append(address_of(tensor) if lasting else None)
+                if tensor is not None and not lasting:
+                    allocations.append((slot, tensor.new_empty(0).new_empty, tuple(tensor.shape)))
+            pointers = itemgetter(*(places[id(tensor)] for tensor in tensors))
+            steps.append(_Step(allocations, launch, pointers, numbers))
+        return Replay(self.device, slots, steps, itemgetter(*(places[id(t)] for t in outputs)))
