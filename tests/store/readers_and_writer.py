@@ -36,7 +36,8 @@ def write(store, kind, folder):
     other = None
     for step in range(40):
         if "--race" in sys.argv:
-            store._view.columns["rows"].room[:] = store.vectors().copy()
+            memory = store.vectors().base
+            memory[:] = memory.copy()
             threading.Event().wait(0.05)
             continue
         store.add(random_rows(8, step), ID_KINDS[kind](range(1000 + 8 * step, 1008 + 8 * step)))

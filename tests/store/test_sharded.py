@@ -11,6 +11,7 @@ import pytest
 
 import adawidth_fast as aw
 from adawidth_fast.distributed import ShardedStore, ShardUnavailable
+from adawidth_fast.distributed.cluster import Actors
 from adawidth_fast.evaluation import recall
 from adawidth_fast.store import encoder
 from vectors import embeddings, shortlists
@@ -195,6 +196,20 @@ def test_a_saved_sharded_store_reopens_with_its_plans(named):
 def test_a_failed_build_leaves_nothing(docs, shards, message, tmp_path):
     with pytest.raises(ValueError, match=message):
         ShardedStore.build(docs, shards, path=tmp_path / "store")
+    assert not os.listdir(tmp_path)
+
+
+def test_an_actor_lost_during_a_build_fails_it(tmp_path, monkeypatch):
+    submit = Actors.submit
+
+    def after_a_kill(actors, shard, method, *arguments):
+        if method == "finish":
+            os.kill(process_of(actors.handles[shard]), signal.SIGKILL)
+        return submit(actors, shard, method, *arguments)
+
+    monkeypatch.setattr(Actors, "submit", after_a_kill)
+    with pytest.raises(ShardUnavailable, match="lost its actor"):
+        ShardedStore.build(DOCS, 1, path=tmp_path / "store")
     assert not os.listdir(tmp_path)
 
 

@@ -121,6 +121,23 @@ def test_compact_gives_back_the_space(opened, tmp_path):
     assert store.info()["removed_rows"] == 0
 
 
+def test_a_private_band_follows_commits_and_the_default_needs_a_reason(folder, monkeypatch):
+    def shares_its_band(store):
+        mapped = store._home.mapped["sketch-head"]
+        return np.shares_memory(store._view.sketch[1][0], mapped.first(mapped.capacity))
+
+    writer, private = aw.Store.open(folder), aw.Store.open(folder, private_band=True)
+    writer.add(random_rows(1), "new")
+    writer.save()
+    assert private.refresh() and contents(private) == contents(writer)
+    assert shares_its_band(writer) and not shares_its_band(private)
+    monkeypatch.setattr(reading, "_PRIVATE_BAND_BYTES", range(2**20))
+    for huge in True, False:
+        monkeypatch.setattr(reading, "gets_huge_pages", lambda _, huge=huge: huge)
+        assert shares_its_band(aw.Store.open(folder)) == huge
+    assert shares_its_band(aw.Store.open(folder, private_band=False))
+
+
 def test_a_copy_leaves_the_store_at_home(folder, tmp_path):
     store = aw.Store.open(folder)
     store.remove("doc/0")

@@ -100,4 +100,4 @@ class Column:
 
 
 def _realigned(values: Array) -> Column:
-    return Column.of(values[:0]).extended(values)
+    return Column.of(Column.of(values[:0]).extended(values).whole())

@@ -87,6 +87,7 @@ def extended(
 
 
 def filled(encoder: Encoder, chunks: Iterable[Chunk], expected: int | None) -> dict[str, Column]:
-    """New columns in memory."""
+    """New columns in memory, whose rows a later `extended` will not have to move."""
     empty = {name: Column.of(values) for name, values in encoder.blank(0).items()}
-    return extended(empty, chunks, expected)
+    columns = extended(empty, chunks, expected)
+    return {name: Column.of(column.whole()) for name, column in columns.items()}
