@@ -1,6 +1,6 @@
 """Times TwoPass beside pgvector's single pass and a truncated two-pass, at equal recall.
 
-python benchmarks/pgvector_search.py prepare DATA.npz FOLDER [--rows N]
+python benchmarks/pgvector_search.py prepare DATA.npz FOLDER [--rows N] [--queries N]
 python benchmarks/pgvector_search.py warm|cold|filtered DATA.npz FOLDER
 
 DATA.npz holds docs, train_queries and test_queries. FOLDER keeps a private PostgreSQL cluster, and
@@ -24,7 +24,7 @@ from adawidth_fast.pgvector.installer import Installer
 from adawidth_fast.pgvector.survey import survey, unit
 from adawidth_fast.pgvector.tuning import Tuner
 
-K, TARGETS, QUERIES, ROUNDS = 10, (0.95, 0.99), 500, 3
+K, TARGETS, ROUNDS = 10, (0.95, 0.99), 3
 
 SINGLE_PASS = "SELECT id, embedding <=> %b FROM chunks ORDER BY 2 LIMIT 10"
 SINGLE_FUNCTION = """CREATE OR REPLACE FUNCTION single_search(halfvec)
@@ -106,7 +106,7 @@ def spread(values):
 
 
 def prepare(folder, data, docs, results):
-    train, test = data["train_queries"][:QUERIES], data["test_queries"][:QUERIES]
+    train, test = data["train_queries"], data["test_queries"]
     with connected(folder, **BUILDING) as conn:
         if "build_seconds" not in results:
             results["build_seconds"] = load(conn, data["docs"][: len(docs)])
@@ -133,13 +133,14 @@ def prepare(folder, data, docs, results):
 
 def delivered(conn, index, target, data, docs):
     """What tune chooses, with real queries and without, and the recall that unseen ones get."""
-    found = {}
-    for name, queries in ("tuned", data["train_queries"][:QUERIES]), ("tuned_blind", None):
+    found, passes = {}, "auto"
+    for name, queries in ("tuned", data["train_queries"]), ("tuned_blind", None):
         with conn.transaction(force_rollback=True):  # keeps the indexes that lose
-            plan = index.tune(target, passes="auto", queries=queries)
+            plan = index.tune(target, passes=passes, queries=queries)
+            passes = plan.passes
             found[name] = {"passes": plan.passes, "plan": str(plan)}
             for part in data.keys() & {"test_queries", "question_queries"}:
-                unseen = data[part][:QUERIES]
+                unseen = data[part]
                 found[name][part] = recall_of(lambda q: index.search(q).ids, unseen, docs)
     return found
 
@@ -175,7 +176,7 @@ def warm(folder, data, docs, results):
             plans = results[target]["plans"]
             plans = plans | {"single_function": plans["single"]}
             times = {name: [] for name in plans}
-            for queries in np.array_split(data["test_queries"][:QUERIES], ROUNDS):
+            for queries in np.array_split(data["test_queries"], ROUNDS):
                 for name, plan in plans.items():
                     search = contender(conn, name, plan)
                     milliseconds(search, data["train_queries"][:150])  # takes over shared_buffers
@@ -229,13 +230,15 @@ def main():
     parser.add_argument("data", type=Path)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--rows", type=int)
+    parser.add_argument("--queries", type=int, default=500, help="to tune on, and to time")
     args = parser.parse_args()
 
     path = args.folder / "results.json"
     results = json.loads(path.read_text()) if path.exists() else {}
     data = dict(np.load(args.data))
     docs = unit(data["docs"][: results.get("rows", args.rows)])
-    results["rows"] = len(docs)
+    results["rows"], count = len(docs), results.setdefault("queries", args.queries)
+    data |= {name: data[name][:count] for name in data if name.endswith("_queries")}
     steps[args.step](args.folder, data, docs, results)
     path.write_text(json.dumps(results, indent=1))
     print(json.dumps(results))

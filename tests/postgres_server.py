@@ -35,18 +35,7 @@ def running(folder, **settings):
         os.chown(folder, nobody.pw_uid, nobody.pw_gid)
         process |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
     if not (folder / "data").exists():
-        options = [
-            "-D",
-            "data",
-            "-U",
-            "postgres",
-            "-A",
-            "trust",
-            "-E",
-            "UTF8",
-            "--no-locale",
-            "--no-sync",
-        ]
+        options = ["-Ddata", "-Upostgres", "-Atrust", "-EUTF8", "--no-locale", "--no-sync"]
         subprocess.run(
             [binaries / "initdb", *options], check=True, stdout=subprocess.DEVNULL, **process
         )

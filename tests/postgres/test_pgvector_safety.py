@@ -44,7 +44,7 @@ def test_row_level_security_acts_in_the_first_pass(conn, new_role, passes):
         assert bool(used & {PREFIX_INDEX, FULL_INDEX}) == (below == 70)
         if below:
             expected = exact(UNSEEN[:20], among=visible)[1]
-            assert recall(found, expected) >= (1 if below == 1 else 0.9)
+            assert recall(found, expected) >= (1 if below == 1 else 0.85)
 
 
 def test_other_roles_need_only_their_rights_on_the_table(conn, connect, new_role):

@@ -25,7 +25,7 @@ class Tuner:
     table: Table
     survey: Survey
     recall: float
-    standard_errors: float = 2.5  # by which the tuning queries must clear the recall
+    standard_errors: float = 3  # by which the tuning queries must clear the recall
 
     def calibrate(self, plan: SearchPlan) -> list[SearchPlan]:
         """Cheap settings of `plan`'s method that reach the recall; none if it is out of reach."""
@@ -82,27 +82,38 @@ class Tuner:
         """The shortest shortlist that reaches the recall when the graph is searched this deep."""
         plan, found = _at_depth(plan, depth), self.survey
         allowed = found.miss_rate(self.recall)
-        length = plan.k if plan.passes == 1 and depth <= MAX_EF_SEARCH else depth
-        statement = self.shortlist_scores(plan)
-        hits = np.zeros((len(found.queries), length), bool)
-        missed = 0
-        with self.session.rolled_back():
-            self.session.set_locally(statements.settings(plan, plan.k) | statements.PLAN_ONCE)
-            for row, query, floor in zip(hits, found.queries, found.floors, strict=True):
-                (scores,) = self._search(statement, query, length)[0]
-                row[: len(scores)] = self._hits(scores, floor)
-                # A shortlist that comes up short is replaced by an exact scan.
-                if len(scores) < length and length >= found.rows:
-                    row[:] = np.arange(length) < found.expected
-                missed += found.expected - row.sum()
-                if missed > allowed * found.expected * len(hits):
-                    return None
+        longest = plan.k if plan.passes == 1 and depth <= MAX_EF_SEARCH else depth
+        # Scoring rows is dear, so list few unless true neighbours still turn up late in the list.
+        length = longest if depth > MAX_EF_SEARCH else min(longest, 6 * plan.k)
+        hits = self._listed_hits(plan, length)
+        late = hits[:, length // 2 :].sum() / (found.expected * len(hits))
+        if length < longest and late > allowed / 4:
+            hits = self._listed_hits(plan, longest)
+        if len(hits) < len(found.queries):
+            return None
         misses = 1 - hits.cumsum(axis=1, dtype=np.float32)[:, plan.k - 1 :] / found.expected
         # As if one more query had missed a neighbour, so that a clean run proves only so much.
         variance = misses.var(axis=0) + 1 / (found.expected**2 * len(misses))
         bound = misses.mean(axis=0) + self.standard_errors * np.sqrt(variance / len(misses))
         enough = np.flatnonzero((bound <= 1 - self.recall) & (misses.mean(axis=0) <= allowed))
         return replace(plan, shortlist=plan.k + int(enough[0])) if len(enough) else None
+
+    def _listed_hits(self, plan: SearchPlan, length: int) -> Array:
+        """Where each query's true neighbours are in its list. Stops once too many are missing."""
+        found, statement = self.survey, self.shortlist_scores(plan)
+        hits = np.zeros((len(found.queries), length), bool)
+        spare = found.miss_rate(self.recall) * found.expected * len(hits)
+        with self.session.rolled_back():
+            self.session.set_locally(statements.settings(plan, plan.k) | statements.PLAN_ONCE)
+            for number, row in enumerate(hits):
+                (scores,) = self._search(statement, found.queries[number], length)[0]
+                row[: len(scores)] = self._hits(scores, found.floors[number])
+                if len(scores) < length and length >= found.rows:  # an exact scan takes over
+                    row[:] = np.arange(length) < found.expected
+                spare -= found.expected - row.sum()
+                if spare < 0:
+                    return hits[: number + 1]
+        return hits
 
     def _hits(self, scores: Sequence[float], floor: float) -> Array:
         hits = np.asarray(scores) >= floor
