@@ -63,13 +63,13 @@ void bind_plans(py::module_& module) {
   py::class_<Forest>(module, "Forest").def(py::init(&make_forest)).def("predict", predict);
   py::class_<Plan>(module, "Plan")
       .def_static("exact", [] { return Plan{}; })
-      .def_static("prefix", [](size_t width) { return Plan{Plan::Gate::kRouter, {width}, {}, {}}; })
+      .def_static("prefix", [](size_t width) { return Plan{Plan::Kind::kRouter, {width}, {}, {}}; })
       .def_static("cascade",
                   [](const Widths& widths, const std::vector<float>& factors) {
-                    return Plan{Plan::Gate::kCascade, widths, factors, {}};
+                    return Plan{Plan::Kind::kCascade, widths, factors, {}};
                   })
       .def_static("router", [](const Widths& widths, const Forest& forest, float price) {
-        return Plan{Plan::Gate::kRouter, widths, {}, forest, price};
+        return Plan{Plan::Kind::kRouter, widths, {}, forest, price};
       });
 }
 

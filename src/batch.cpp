@@ -4,7 +4,7 @@
 #include <stdexcept>
 
 #include "parallel.h"
-#include "ranker.h"
+#include "scan.h"
 
 namespace adawidth {
 namespace {
@@ -52,7 +52,7 @@ void check_shapes(const Corpus& corpus, const Batch& batch) {
 void check_plan(const Corpus& corpus, const Plan& plan, const Ranking& out) {
   plan.check(corpus.width);
   if (out.k == 0) throw std::invalid_argument("k must be at least 1");
-  if (corpus.plain && plan.gate == Plan::Gate::kCascade)
+  if (corpus.plain && plan.kind == Plan::Kind::kCascade)
     throw std::invalid_argument("a cascade needs a store; build one with Store.build(docs)");
 }
 
@@ -111,29 +111,28 @@ void search(const Corpus& corpus, const Plan& plan, const Batch& batch, const Ra
   check_plan(corpus, plan, out);
   if (plan.forest.outputs) throw std::invalid_argument("a router cannot search a whole store");
   // A tile of queries takes each chunk of rows in turn, while the chunk is in the cache.
-  constexpr size_t kTile = 64;
-  const size_t chunk = std::max<size_t>(1024, std::min(4 * out.k, corpus.size));
+  constexpr size_t kTile = 1 + 21 * kTogether;
+  const size_t chunk = std::max<size_t>(2048, std::min(4 * out.k, corpus.size));
   const bool filtered = batch.candidates.rows > 0;
   const size_t total = filtered ? batch.candidates.columns : corpus.size;
   const auto search_queries = [&](size_t begin, size_t end) {
     std::vector<Ranker> rankers(std::min(kTile, end - begin));
     std::vector<Query> queries(rankers.size());
-    Shortlist shortlist;
+    Shortlist rows;
+    Scan scan;
     for (size_t first = begin; first < end; first += kTile) {
       const size_t tile = std::min(kTile, end - first);
       load_rotated(corpus, batch, first, tile, plan.least_width(corpus.width), queries.data());
       for (size_t q = 0; q < tile; ++q) rankers[q].start(corpus, plan, out.k, queries[q], nullptr);
       for (size_t at = 0; at < total; at += chunk) {
         const size_t stop = std::min(total, at + chunk);
-        for (size_t q = 0; q < tile; ++q) {
-          shortlist.start(corpus, chunk, nullptr);
-          if (filtered) {
-            shortlist.take(batch.candidates.between(at, stop), 0, true);
-          } else {
-            shortlist.take_range(at, stop);
-          }
-          rankers[q].rank(shortlist);
+        rows.start(corpus, chunk, nullptr);
+        if (filtered) {
+          rows.take(batch.candidates.between(at, stop), 0, true);
+        } else {
+          rows.take_range(at, stop);
         }
+        scan.rank(corpus, rows, rankers.data(), tile);
       }
       for (size_t q = 0; q < tile; ++q) write(rankers[q].best(), first + q, out);
     }

@@ -15,6 +15,8 @@ constexpr size_t kSpare = 64;
 constexpr size_t kBandCodes = 124;
 constexpr size_t kBandBytes = 128;
 
+constexpr size_t kTogether = 3;  // queries whose sums over four rows fit the registers
+
 // One band of a query times the sketch's scales, as int16.
 struct QueryBand {
   alignas(kLine) int16_t codes[kBandBytes];
@@ -40,6 +42,11 @@ struct Partials {
   float* squares;  // null unless they are being summed
 };
 
+// A candidate passes if sum + error_weight * error + tail_weight * tail >= floor.
+struct Gate {
+  float error_weight, tail_weight, floor;
+};
+
 // Adds query[start:stop] . row[start:stop] to sums, and the row's squares to `squares` if given.
 using DotKernel = void (*)(const float* query, const char* const* rows, size_t count, size_t start,
                            size_t stop, float* sums, float* squares);
@@ -49,17 +56,18 @@ struct Kernels {
   DotKernel dot_f16;
   DotKernel dot_f32;
   void (*dot_sketch)(const QueryBand& query, const char* const* bands, size_t count, Partials out);
+  // The same for kTogether queries over the same rows, but it sets the partials instead of adding.
+  void (*sketch_together)(const QueryBand* const* queries, const char* const* bands, size_t count,
+                          const Partials* out);
   // `query` and `scales` are readable for kBandBytes values.
   void (*quantise_band)(const float* query, const float* scales, float rounding, QueryBand& out);
   // Each of the one or two vectors holds `length` values, a multiple of kRun.
   void (*reflect)(const ReflectionBlock* blocks, size_t block_count, float* const* vectors,
                   size_t count, size_t length);
-  // Writes the positions where sum + error_weight * error + tail_weight * tail >= floor.
-  size_t (*reaching)(Partials partials, size_t count, float error_weight, float tail_weight,
-                     float floor, uint32_t* positions);
+  // Writes the positions that pass the gate.
+  size_t (*reaching)(Partials partials, size_t count, Gate gate, uint32_t* positions);
   // Packs those same candidates' rows and partials to the front.
-  size_t (*keep_reaching)(Partials partials, size_t count, float error_weight, float tail_weight,
-                          float floor, uint32_t* rows);
+  size_t (*keep_reaching)(Partials partials, size_t count, Gate gate, uint32_t* rows);
   size_t (*at_least)(const float* values, size_t count, float floor, uint32_t* positions);
   // A value that at least k of `values` reach, and not many more. Needs k <= 32 and count >= 64.
   float (*floor_of_best)(const float* values, size_t count, size_t k);

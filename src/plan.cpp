@@ -15,12 +15,12 @@ void Plan::check(size_t row_width) const {
                                   std::to_string(row_width));
     previous = width;
   }
-  if (gate == Gate::kCascade && factors.size() != widths.size())
+  if (kind == Kind::kCascade && factors.size() != widths.size())
     throw std::invalid_argument("a cascade needs one factor for each width");
   for (float factor : factors)
     if (!(factor >= 0 && factor <= 1e3f))
       throw std::invalid_argument("a cascade's factors must be from 0 to 1000");
-  if (gate == Gate::kRouter && forest.outputs + 1 != widths.size())
+  if (kind == Kind::kRouter && forest.outputs + 1 != widths.size())
     throw std::invalid_argument("a router needs trees for each width after the first");
 }
 

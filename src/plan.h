@@ -6,13 +6,13 @@
 namespace adawidth {
 
 struct Plan {
-  enum class Gate {
+  enum class Kind {
     kExact,    // candidates whose upper bound reaches the k-th best finished score
     kCascade,  // candidates within factors[stage] of their bound of the k-th best partial sum
     kRouter,   // whole queries; with one width and no trees this is a fixed prefix
   };
 
-  Gate gate = Gate::kExact;
+  Kind kind = Kind::kExact;
   std::vector<size_t> widths;  // ascending; kExact chooses its own
   std::vector<float> factors;
   Forest forest;
@@ -23,7 +23,7 @@ struct Plan {
 
   // How many coordinates of every query are needed.
   size_t least_width(size_t row_width) const {
-    return gate == Gate::kRouter ? widths[0] : row_width;
+    return kind == Kind::kRouter ? widths[0] : row_width;
   }
 
   // The width with the most predicted gain net of its price; the narrower one on a tie.

@@ -6,7 +6,7 @@
 namespace adawidth {
 namespace {
 
-using Gate = Plan::Gate;
+using Kind = Plan::Kind;
 
 // Covers products that underflow, whose error is absolute rather than relative.
 constexpr float kUnderflow = 1e-30f;
@@ -15,7 +15,7 @@ bool sketch_serves(const Corpus& corpus, const Plan& plan) {
   const auto ends_a_band = [&](size_t width) {
     return width % kBandCodes == 0 && width <= corpus.bands * kBandCodes;
   };
-  return corpus.bands && plan.gate != Gate::kRouter &&
+  return corpus.bands && plan.kind != Kind::kRouter &&
          std::all_of(plan.widths.begin(), plan.widths.end(), ends_a_band);
 }
 
@@ -24,36 +24,36 @@ bool sketch_serves(const Corpus& corpus, const Plan& plan) {
 void Ranker::start(const Corpus& corpus, const Plan& plan, size_t k, Query& query, Trace* trace) {
   corpus_ = &corpus, plan_ = &plan, trace_ = trace, k_ = k, query_ = &query;
   use_sketch_ = sketch_serves(corpus, plan);
-  if (corpus.cosine && plan.gate != Gate::kRouter) query.normalise();
+  if (corpus.cosine && plan.kind != Kind::kRouter) query.normalise();
   best_.reset(k);
   make_room(best_partials_, plan.factors.size());
   for (TopK& stage : best_partials_) stage.reset(k);
 }
 
 void Ranker::rank(Shortlist& shortlist) {
-  const bool to_full_width = plan_->gate != Gate::kRouter;
+  const bool to_full_width = plan_->kind != Kind::kRouter;
   stage_ = width_ = 0;
   routed_width_ = to_full_width ? 0 : plan_->widths[0];
-  shortlist.zero_sums();
+  if (!shortlist.has_first_band()) shortlist.zero_sums();
   for (size_t stop; (stop = next_stop(shortlist)); ++stage_) {
     add_band(shortlist, stop);
-    switch (plan_->gate) {
-      case Gate::kExact:
-        gate_exact(shortlist);
-        break;
-      case Gate::kCascade:
-        gate_cascade(shortlist);
-        break;
-      case Gate::kRouter:
-        gate_router(shortlist);
+    if (plan_->kind == Kind::kRouter) {
+      route(shortlist);
+      continue;
     }
+    if (plan_->kind == Kind::kExact) {
+      finish_leaders(shortlist);
+    } else {
+      best_partials_[stage_].offer(shortlist.partials().sums, shortlist.rows(), shortlist.size());
+    }
+    shortlist.keep(gate(stage_, error_weight_, tail_weight_));
   }
   if (to_full_width) finish(shortlist);
 }
 
 size_t Ranker::next_stop(const Shortlist& shortlist) const {
-  if (plan_->gate == Gate::kRouter) return routed_width_ > width_ ? routed_width_ : 0;
-  if (plan_->gate == Gate::kCascade)
+  if (plan_->kind == Kind::kRouter) return routed_width_ > width_ ? routed_width_ : 0;
+  if (plan_->kind == Kind::kCascade)
     return stage_ < plan_->widths.size() && shortlist.size() ? plan_->widths[stage_] : 0;
   // The exact answer does not depend on where the bands end, so the rest is about speed alone.
   const size_t full = corpus_->width, left = shortlist.size();
@@ -65,7 +65,7 @@ size_t Ranker::next_stop(const Shortlist& shortlist) const {
 
 void Ranker::add_band(Shortlist& shortlist, size_t stop) {
   const size_t start = std::exchange(width_, stop);
-  if (plan_->gate == Gate::kRouter) {
+  if (plan_->kind == Kind::kRouter) {
     Query::rotate(query_, 1, stop);
     return shortlist.add_row_band(*query_, start, stop, corpus_->cosine);
   }
@@ -85,7 +85,7 @@ void Ranker::add_band(Shortlist& shortlist, size_t stop) {
     shortlist.bound_tails(rounding);
     if (start == 0) error_weight_ = rounding * query_->tail_norm(0) + kUnderflow;
   }
-  tail_weight_ = query_->tail_norm(stop) * (1 + rounding) + kUnderflow;
+  tail_weight_ = tail_weight(stop);
 }
 
 // Finishes the candidates that look set to enter the top k, which raises the threshold early.
@@ -97,8 +97,8 @@ void Ranker::finish_leaders(Shortlist& shortlist) {
   if (threshold != kNoScore) {
     // Relevant rows tend to gain about this share of their bound on the tail.
     constexpr float kLikelyGain = 0.1f;
-    count = kernels().reaching(shortlist.partials(), shortlist.size(), 0,
-                               kLikelyGain * tail_weight_, threshold, positions);
+    count = kernels().reaching(shortlist.partials(), shortlist.size(),
+                               {0, kLikelyGain * tail_weight_, threshold}, positions);
   }
   if (threshold == kNoScore || count > k_) {
     leaders_.reset(k_);
@@ -115,21 +115,28 @@ void Ranker::finish_leaders(Shortlist& shortlist) {
   finish(finishing_);
 }
 
-void Ranker::gate_exact(Shortlist& shortlist) {
-  finish_leaders(shortlist);
-  const float floor =
-      std::max(best_.threshold() - kUnderflow, std::numeric_limits<float>::lowest());
-  shortlist.keep(error_weight_, tail_weight_, floor);
+float Ranker::tail_weight(size_t start) {
+  return query_->tail_norm(start) * (1 + query_->rounding()) + kUnderflow;
 }
 
-void Ranker::gate_cascade(Shortlist& shortlist) {
-  TopK& leaders = best_partials_[stage_];
-  leaders.offer(shortlist.partials().sums, shortlist.rows(), shortlist.size());
-  const float factor = plan_->factors[stage_];
-  shortlist.keep(factor * error_weight_, factor * tail_weight_, leaders.threshold());
+Gate Ranker::gate(size_t stage, float error_weight, float tail_weight) const {
+  if (plan_->kind == Kind::kCascade) {
+    const float factor = plan_->factors[stage];
+    return {factor * error_weight, factor * tail_weight, best_partials_[stage].threshold()};
+  }
+  // Above -inf, which marks the rows that are finished already.
+  const float lowest = std::numeric_limits<float>::lowest();
+  return {error_weight, tail_weight, std::max(best_.threshold() - kUnderflow, lowest)};
 }
 
-void Ranker::gate_router(Shortlist& shortlist) {
+bool Ranker::gates_at_first_band() const {
+  return use_sketch_ && (plan_->kind == Kind::kExact ||
+                         (!plan_->widths.empty() && plan_->widths[0] == kBandCodes));
+}
+
+Gate Ranker::first_gate() { return gate(0, 1, tail_weight(kBandCodes)); }
+
+void Ranker::route(Shortlist& shortlist) {
   const float* scores = shortlist.scores(*query_, width_, corpus_->cosine);
   if (stage_ == 0 && plan_->widths.size() > 1) {
     best_.reset(std::max(k_, kRouterDepth));

@@ -15,15 +15,20 @@ class Ranker {
   // Folds a shortlist into best(). It may be called again with more rows, but not under a router.
   void rank(Shortlist& shortlist);
 
+  // Whether the plan gates on the sketch's first band, and if so how, given the rows seen so far.
+  bool gates_at_first_band() const;
+  Gate first_gate();
+
+  Query& query() { return *query_; }
   const TopK& best() const { return best_; }
 
  private:
   // The coordinate where the next band ends, or 0 when it is time to finish.
   size_t next_stop(const Shortlist& shortlist) const;
   void add_band(Shortlist& shortlist, size_t stop);
-  void gate_exact(Shortlist& shortlist);
-  void gate_cascade(Shortlist& shortlist);
-  void gate_router(Shortlist& shortlist);
+  float tail_weight(size_t start);
+  Gate gate(size_t stage, float error_weight, float tail_weight) const;
+  void route(Shortlist& shortlist);
   void finish_leaders(Shortlist& shortlist);
   void finish(Shortlist& shortlist);
 

@@ -67,12 +67,12 @@ void Forest::check() const {
 }
 
 float Forest::predict(size_t output, const float* query_features) const {
-  constexpr size_t kTogether = 8;  // independent walks hide each other's latency
+  constexpr size_t kWalks = 8;  // independent walks hide each other's latency
   const size_t splits = (size_t{1} << depth) - 1, end = (output + 1) * trees;
   float total = 0;
-  for (size_t first = output * trees; first < end; first += kTogether) {
-    const size_t count = std::min(kTogether, end - first);
-    size_t nodes[kTogether] = {};
+  for (size_t first = output * trees; first < end; first += kWalks) {
+    const size_t count = std::min(kWalks, end - first);
+    size_t nodes[kWalks] = {};
     for (size_t level = 0; level < depth; ++level) {
       for (size_t t = 0; t < count; ++t) {
         const size_t at = (first + t) * splits + nodes[t];

@@ -25,7 +25,7 @@ constexpr float kUnitNormAbove = 1.0005f;
 }  // namespace
 
 void Shortlist::start(const Corpus& corpus, size_t capacity, Trace* trace) {
-  corpus_ = &corpus, trace_ = trace, size_ = 0, located_ = nullptr;
+  corpus_ = &corpus, trace_ = trace, size_ = 0, located_ = nullptr, has_first_band_ = false;
   const size_t room = capacity + kSpare;
   if (room <= rows_.size()) return;
   for (auto* values : {&sums_, &errors_, &tails_, &squares_, &cosines_}) make_room(*values, room);
@@ -70,6 +70,20 @@ void Shortlist::take_range(size_t begin, size_t end) {
     if (!corpus_->is_removed(row)) push(row);
 }
 
+void Shortlist::take_rows(const uint32_t* rows, size_t count) {
+  std::copy_n(rows, size_ = count, rows_.data());
+}
+
+void Shortlist::take_scored(const uint32_t* rows, Partials partials, const uint32_t* positions,
+                            size_t count) {
+  size_ = count, has_squares_ = false, has_first_band_ = true;
+  for (size_t i = 0; i < count; ++i) {
+    const uint32_t at = positions[i];
+    rows_[i] = rows[at], sums_[i] = partials.sums[at];
+    errors_[i] = partials.errors[at], tails_[i] = partials.tails[at];
+  }
+}
+
 void Shortlist::zero_sums() {
   has_squares_ = false;
   for (auto* values : {&sums_, &errors_}) std::fill_n(values->data(), round_up(size_, 16), 0);
@@ -99,10 +113,14 @@ void Shortlist::record(size_t offset, size_t bytes, size_t width) {
   }
 }
 
+const char* const* Shortlist::locate_sketch_band(size_t band) {
+  return band ? locate(corpus_->sketch_rest, (band - 1) * kBandBytes)
+              : locate(corpus_->sketch_head, 0);
+}
+
 void Shortlist::add_sketch_band(Query& query, size_t band) {
-  const char* const* bands = band ? locate(corpus_->sketch_rest, (band - 1) * kBandBytes)
-                                  : locate(corpus_->sketch_head, 0);
-  kernels().dot_sketch(query.band(band), bands, size_, partials());
+  if (band == 0 && has_first_band_) return;
+  kernels().dot_sketch(query.band(band), locate_sketch_band(band), size_, partials());
   record(0, kBandBytes, (band + 1) * kBandCodes);
 }
 
@@ -190,9 +208,8 @@ float Shortlist::rescue(const Query& query, size_t i, size_t width, bool divide)
   return norms > 0 ? float(sum / norms) : 0;
 }
 
-void Shortlist::keep(float error_weight, float tail_weight, float floor) {
-  size_ =
-      kernels().keep_reaching(partials(), size_, error_weight, tail_weight, floor, rows_.data());
+void Shortlist::keep(Gate gate) {
+  size_ = kernels().keep_reaching(partials(), size_, gate, rows_.data());
   located_ = nullptr;
 }
 

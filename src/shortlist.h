@@ -15,6 +15,11 @@ class Shortlist {
   // skipped or thrown as std::out_of_range. `columns`, if given, receives where each came from.
   void take(const Matrix& candidates, size_t i, bool skip_missing, uint32_t* columns = nullptr);
   void take_range(size_t begin, size_t end);
+  void take_rows(const uint32_t* rows, size_t count);
+  // Takes the rows at `positions`, whose first sketch band has been added already.
+  void take_scored(const uint32_t* rows, Partials partials, const uint32_t* positions,
+                   size_t count);
+  bool has_first_band() const { return has_first_band_; }
   void push(uint32_t row) { rows_[size_++] = row; }
   void zero_sums();
 
@@ -25,6 +30,7 @@ class Shortlist {
   }
   uint32_t* positions() { return positions_.data(); }
 
+  const char* const* locate_sketch_band(size_t band);
   void add_sketch_band(Query& query, size_t band);
   void add_row_band(const Query& query, size_t start, size_t stop, bool with_squares);
 
@@ -35,8 +41,7 @@ class Shortlist {
   // Throws std::invalid_argument where a plain matrix gives one that is not finite.
   const float* scores(const Query& query, size_t width, bool divide);
 
-  // Keeps those whose sum + error_weight * error + tail_weight * tail reaches the floor.
-  void keep(float error_weight, float tail_weight, float floor);
+  void keep(Gate gate);
 
  private:
   const char* const* locate(const Column& column, size_t offset);
@@ -47,7 +52,7 @@ class Shortlist {
   const Corpus* corpus_ = nullptr;
   Trace* trace_ = nullptr;
   size_t size_ = 0;
-  bool has_squares_ = false;
+  bool has_squares_ = false, has_first_band_ = false;
   const char* located_ = nullptr;  // row 0 of what `addresses_` points into, while it is current
   Aligned<uint32_t> rows_, positions_;
   Aligned<const char*> addresses_;

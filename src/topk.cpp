@@ -47,9 +47,13 @@ float TopK::score(size_t rank) const {
 float TopK::floor_of(const float* scores, size_t count) {
   if (k_ <= 32 && count >= 64) return kernels().floor_of_best(scores, count, k_);
   if (count <= std::max(k_, kFewKeys)) return kNoScore;
-  copy_.assign(scores, scores + count);
-  std::nth_element(copy_.begin(), copy_.begin() + (k_ - 1), copy_.end(), std::greater<>());
-  return copy_[k_ - 1];
+  // A sample's quantile, set a little low, is far cheaper to find than the k-th score itself.
+  const size_t step = std::max<size_t>(1, k_ / 24), rank = step == 1 ? k_ : k_ / step + 12;
+  copy_.resize(count / step);
+  if (rank > copy_.size()) return kNoScore;
+  for (size_t i = 0; i < copy_.size(); ++i) copy_[i] = scores[i * step];
+  std::nth_element(copy_.begin(), copy_.begin() + (rank - 1), copy_.end(), std::greater<>());
+  return copy_[rank - 1];
 }
 
 void TopK::merge(const float* scores, const uint32_t* rows, size_t count, float floor) {
@@ -61,13 +65,21 @@ void TopK::merge(const float* scores, const uint32_t* rows, size_t count, float 
     const uint32_t at = positions_[i];
     keys_[size_ + i] = make_key(scores[at], rows ? rows[at] : at);
   }
-  size_ = std::min(k_, sort_distinct(keys_.data(), size_ + found));
+  uint64_t* keys = keys_.data();
+  if (size_ + found <= kFewKeys / 2)
+    return void(size_ = std::min(k_, sort_distinct(keys, size_ + found)));
+  uint64_t* const end = keys + size_ + sort_distinct(keys + size_, found);
+  make_room(merged_, end - keys);
+  const auto last =
+      std::set_union(keys, keys + size_, keys + size_, end, merged_.begin(), std::greater<>());
+  size_ = std::min<size_t>(k_, last - merged_.begin());
+  keys_.swap(merged_);
 }
 
 void TopK::offer(const float* scores, const uint32_t* rows, size_t count) {
   const float floor = std::max(threshold(), floor_of(scores, count));
   merge(scores, rows, count, floor);
-  // The floor counted repeats, so it may have let too few distinct rows through.
+  // Repeats, or an unlucky sample, may have set the floor too high.
   if (threshold() < floor) merge(scores, rows, count, threshold());
 }
 

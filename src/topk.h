@@ -29,7 +29,7 @@ class TopK {
   void merge(const float* scores, const uint32_t* rows, size_t count, float floor);
 
   size_t k_ = 1, size_ = 0;
-  std::vector<uint64_t> keys_;  // score bits above inverted row, so larger is better
+  std::vector<uint64_t> keys_, merged_;  // score bits above inverted row, so larger is better
   std::vector<uint32_t> positions_;
   std::vector<float> copy_;
 };

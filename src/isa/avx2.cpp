@@ -16,12 +16,12 @@ inline Ints4 sum_each(Ints a, Ints b, Ints c, Ints d) {
   return sum_each_256(__m256i(a), __m256i(b), __m256i(c), __m256i(d));
 }
 
-inline Ints band_products(const int16_t* query, const char* band) {
-  Ints sums{};
-  for (size_t j = 0; j < kBandBytes; j += 16) {
-    const __m256i codes = _mm256_cvtepi8_epi16(load<__m128i>(band + j));
-    sums += Ints(_mm256_madd_epi16(codes, load<__m256i>(query + j)));
-  }
+constexpr size_t kCodesAtOnce = 16;
+inline __m256i load_codes(const char* from) { return _mm256_cvtepi8_epi16(load<__m128i>(from)); }
+
+inline Ints add_products(__m256i codes, const int16_t* weights, Ints sums) {
+  sums += Ints(_mm256_madd_epi16(codes, load<__m256i>(weights)));
+  asm("" : "+x"(sums));  // or the compiler regroups the additions and runs out of registers
   return sums;
 }
 

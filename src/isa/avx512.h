@@ -32,17 +32,15 @@ inline auto sum_each(Vector a, Vector b, Vector c, Vector d) {
   return sum_each_256(fold(a), fold(b), fold(c), fold(d));
 }
 
-inline Ints band_products(const int16_t* query, const char* band) {
-  __m512i sums = _mm512_setzero_si512();
-  for (size_t j = 0; j < kBandBytes; j += 32) {
-    const __m512i codes = _mm512_cvtepi8_epi16(load<__m256i>(band + j));
+constexpr size_t kCodesAtOnce = 32;
+inline __m512i load_codes(const char* from) { return _mm512_cvtepi8_epi16(load<__m256i>(from)); }
+
+inline Ints add_products(__m512i codes, const int16_t* weights, Ints sums) {
 #if defined(__AVX512VNNI__)
-    sums = _mm512_dpwssd_epi32(sums, codes, load<__m512i>(query + j));
+  return Ints(_mm512_dpwssd_epi32(__m512i(sums), codes, load<__m512i>(weights)));
 #else
-    sums = _mm512_add_epi32(sums, _mm512_madd_epi16(codes, load<__m512i>(query + j)));
+  return sums + Ints(_mm512_madd_epi16(codes, load<__m512i>(weights)));
 #endif
-  }
-  return Ints(sums);
 }
 
 inline size_t pack(Ints mask, Words values, void* to) {

@@ -91,6 +91,21 @@ void dot(const float* query, const char* const* rows, size_t count, size_t start
                                                                  sums, squares);
 }
 
+inline Words4 load_trailers(const char* const* bands) {
+  const auto trailer = [&](size_t r) { return load<uint32_t>(bands[r] + kBandCodes); };
+  return Words4{trailer(0), trailer(1), trailer(2), trailer(3)};
+}
+
+// write(place, values) either adds or sets.
+template <class Write>
+inline void write_band(const QueryBand& query, Ints4 totals, Words4 trailers, Partials out,
+                       size_t i, Write write) {
+  const Floats4 steps = Floats4(trailers << 16);
+  write(out.sums + i, __builtin_convertvector(totals, Floats4) * query.unit * steps);
+  write(out.errors + i, steps * query.error);
+  store(out.tails + i, trailers & 0xffff0000);
+}
+
 void dot_sketch(const QueryBand& query, const char* const* bands, size_t count, Partials out) {
   constexpr size_t kAhead = 16;
   const QueryBand weights = query;  // a copy cannot alias the sums, so it stays in registers
@@ -100,15 +115,43 @@ void dot_sketch(const QueryBand& query, const char* const* bands, size_t count, 
       // The second line waits until the first has brought in the page's address.
       __builtin_prefetch(bands[i + r + kAhead]);
       __builtin_prefetch(bands[i + r + kAhead / 2] + kLine);
-      return band_products(weights.codes, bands[i + r]);
+      Ints sums{};
+#pragma GCC unroll 16
+      for (size_t j = 0; j < kBandBytes; j += kCodesAtOnce)
+        sums = add_products(load_codes(bands[i + r] + j), weights.codes + j, sums);
+      return sums;
     };
-    const auto trailer = [&](size_t r) { return load<uint32_t>(bands[i + r] + kBandCodes); };
     const Ints4 totals = sum_each(products(0), products(1), products(2), products(3));
-    const Words4 trailers = {trailer(0), trailer(1), trailer(2), trailer(3)};
-    const Floats4 steps = Floats4(trailers << 16);
-    add_to(out.sums + i, __builtin_convertvector(totals, Floats4) * weights.unit * steps);
-    add_to(out.errors + i, steps * weights.error);
-    store(out.tails + i, trailers & 0xffff0000);
+    write_band(weights, totals, load_trailers(bands + i), out, i, add_to);
+  }
+}
+
+// For rows in the cache, where unpacking their codes costs as much as multiplying them.
+void sketch_together(const QueryBand* const* queries, const char* const* bands, size_t count,
+                     const Partials* out) {
+  QueryBand weights[kTogether];
+  Partials outs[kTogether];
+  for (size_t q = 0; q < kTogether; ++q) weights[q] = *queries[q], outs[q] = out[q];
+  for (size_t i = 0; i < count; i += 4) {
+    Ints sums[kTogether][4] = {};
+    const char* const rows[] = {bands[i], bands[i + 1], bands[i + 2], bands[i + 3]};
+#pragma GCC unroll 2
+    for (size_t r = 0; r < 4; r += 2) {
+#pragma GCC unroll 16
+      for (size_t j = 0; j < kBandBytes; j += kCodesAtOnce) {
+        const auto codes = load_codes(rows[r] + j), next = load_codes(rows[r + 1] + j);
+        for (size_t q = 0; q < kTogether; ++q) {
+          sums[q][r] = add_products(codes, weights[q].codes + j, sums[q][r]);
+          sums[q][r + 1] = add_products(next, weights[q].codes + j, sums[q][r + 1]);
+        }
+      }
+    }
+    const Words4 trailers = load_trailers(bands + i);
+#pragma GCC unroll 4
+    for (size_t q = 0; q < kTogether; ++q) {
+      const Ints4 totals = sum_each(sums[q][0], sums[q][1], sums[q][2], sums[q][3]);
+      write_band(weights[q], totals, trailers, outs[q], i, store<Floats4>);
+    }
   }
 }
 

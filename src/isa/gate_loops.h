@@ -15,11 +15,11 @@ inline size_t each_reaching(size_t count, float floor, ValuesAt values, Take tak
   return found + take((values(i) >= floor) & (lane_numbers() < int32_t(count - i)), i, found);
 }
 
-inline auto bounds_of(Partials partials, float error_weight, float tail_weight) {
+inline auto bounds_of(Partials partials, Gate gate) {
   return [=](size_t i) {
-    const Floats errors = load<Floats>(partials.errors + i) * error_weight;
+    const Floats errors = load<Floats>(partials.errors + i) * gate.error_weight;
     return load<Floats>(partials.sums + i) +
-           multiply_add(load<Floats>(partials.tails + i), splat(tail_weight), errors);
+           multiply_add(load<Floats>(partials.tails + i), splat(gate.tail_weight), errors);
   };
 }
 
@@ -29,18 +29,16 @@ inline auto positions_to(uint32_t* positions) {
   };
 }
 
-size_t reaching(Partials partials, size_t count, float error_weight, float tail_weight, float floor,
-                uint32_t* positions) {
-  const auto bounds = bounds_of(partials, error_weight, tail_weight);
-  return each_reaching(count, floor, bounds, positions_to(positions));
+size_t reaching(Partials partials, size_t count, Gate gate, uint32_t* positions) {
+  const auto bounds = bounds_of(partials, gate);
+  return each_reaching(count, gate.floor, bounds, positions_to(positions));
 }
 
-size_t keep_reaching(Partials partials, size_t count, float error_weight, float tail_weight,
-                     float floor, uint32_t* rows) {
-  const auto bounds = bounds_of(partials, error_weight, tail_weight);
+size_t keep_reaching(Partials partials, size_t count, Gate gate, uint32_t* rows) {
+  const auto bounds = bounds_of(partials, gate);
   // Row bands rebuild the errors from the squares, so only one of the two has to move.
   float* const carried = partials.squares ? partials.squares : partials.errors;
-  return each_reaching(count, floor, bounds, [=](Ints mask, size_t i, size_t found) {
+  return each_reaching(count, gate.floor, bounds, [=](Ints mask, size_t i, size_t found) {
     const auto move = [&](auto* values) {
       return pack(mask, load<Words>(values + i), values + found);
     };

@@ -1,5 +1,5 @@
 // Fills the kernel table from loops that are written once, over an instruction set's primitives:
-//   multiply_add, larger, load_halves, to_halves, sum_each, band_products, pack.
+//   multiply_add, larger, load_halves, to_halves, sum_each, load_codes, add_products, pack.
 #pragma once
 
 #include "band_loops.h"
@@ -11,8 +11,9 @@ namespace adawidth {
 namespace {
 
 constexpr Kernels make_kernels(const char* name) {
-  return {name,          dot<uint16_t>, dot<float>,    dot_sketch, quantise_band, reflect, reaching,
-          keep_reaching, at_least,      floor_of_best, cosines,    sum_squares,   widen,   narrow};
+  return {name,          dot<uint16_t>, dot<float>,  dot_sketch,    sketch_together,
+          quantise_band, reflect,       reaching,    keep_reaching, at_least,
+          floor_of_best, cosines,       sum_squares, widen,         narrow};
 }
 
 }  // namespace

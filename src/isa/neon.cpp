@@ -20,14 +20,13 @@ inline Ints4 sum_each(Ints a, Ints b, Ints c, Ints d) {
   return vpaddq_s32(vpaddq_s32(a, b), vpaddq_s32(c, d));
 }
 
-inline Ints band_products(const int16_t* query, const char* band) {
-  int32x4_t low = vdupq_n_s32(0), high = low;
-  for (size_t j = 0; j < kBandBytes; j += 8) {
-    const int16x8_t codes = vmovl_s8(load<int8x8_t>(band + j)), weights = vld1q_s16(query + j);
-    low = vmlal_s16(low, vget_low_s16(codes), vget_low_s16(weights));
-    high = vmlal_high_s16(high, codes, weights);
-  }
-  return vaddq_s32(low, high);
+constexpr size_t kCodesAtOnce = 8;
+inline int16x8_t load_codes(const char* from) { return vmovl_s8(load<int8x8_t>(from)); }
+
+inline Ints add_products(int16x8_t codes, const int16_t* weights, Ints sums) {
+  const int16x8_t factors = vld1q_s16(weights);
+  return vmlal_high_s16(vmlal_s16(sums, vget_low_s16(codes), vget_low_s16(factors)), codes,
+                        factors);
 }
 
 inline size_t pack(Ints mask, Words values, void* to) {

@@ -31,10 +31,13 @@ inline Vector sum_each(Vector a, Vector b, Vector c, Vector d) {
   return Vector{sum(a), sum(b), sum(c), sum(d)};
 }
 
-inline Ints band_products(const int16_t* query, const char* band) {
+constexpr size_t kCodesAtOnce = kBandBytes;
+inline const char* load_codes(const char* from) { return from; }
+
+inline Ints add_products(const char* codes, const int16_t* weights, Ints sums) {
   int32_t sum = 0;
-  for (size_t j = 0; j < kBandBytes; ++j) sum += query[j] * static_cast<int8_t>(band[j]);
-  return Ints{sum};
+  for (size_t j = 0; j < kCodesAtOnce; ++j) sum += weights[j] * static_cast<int8_t>(codes[j]);
+  return sums + Ints{sum};
 }
 
 inline size_t pack(Ints mask, Words values, void* to) {

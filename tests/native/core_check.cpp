@@ -129,14 +129,14 @@ void check(size_t width, bool cosine) {
       for (size_t i = 0; i < all.rows.size(); ++i)
         if (i % kRows < k)
           expected.scores.push_back(all.scores[i]), expected.rows.push_back(all.rows[i]);
-      const Plan cautious{Plan::Gate::kCascade, {std::min(width, kBandCodes)}, {10}, {}};
+      const Plan cautious{Plan::Kind::kCascade, {std::min(width, kBandCodes)}, {10}, {}};
       expect(top(rerank, store, {}, batch, k) == expected, "Exact is not a full pass", width);
       expect(top(rerank, store, cautious, batch, k) == expected, "a cascade lost rows", width);
       expect(top(search, store, {}, {batch.queries, false, {}, true, 2}, k) == expected,
              "search is not a full pass", width);
       if (width == 1) continue;
       const Top routed =
-          top(rerank, store, {Plan::Gate::kRouter, {width / 2, width}, {}, stump}, batch, k);
+          top(rerank, store, {Plan::Kind::kRouter, {width / 2, width}, {}, stump}, batch, k);
       for (size_t i = 0; i < routed.scores.size(); ++i)
         expect(std::abs(routed.scores[i] - expected.scores[i]) < 1e-3, "extended sums differ",
                width);
