@@ -100,7 +100,7 @@ def report_methods(task: Task, folder: Path, out: Path) -> None:
     report.plot(runs, "width", "mean coordinates").savefig(out / "width.png")
     report.plot(runs, "bytes", "bytes touched for each candidate").savefig(out / "bytes.png")
     line = (
-        "{metric:6} {claim:18} {baseline:18} {baseline_ndcg:.3f}; {method} at {width:.0f} "
+        "{metric:6} {claim:19} {baseline:18} {baseline_ndcg:.3f}; {method} at {width:.0f} "
         "{gain:+.3f} ({gain_low:+.3f} to {gain_high:+.3f}), held: {held}"
     )
     print("\n".join(map(line.format_map, claims)))

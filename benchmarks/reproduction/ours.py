@@ -24,9 +24,9 @@ ROUTES = {  # a ladder, and the mean widths asked of it
     (48, 96, 192): (52, 56),
     (64, 128, 256): (80, 96, 128),
 }
-RECALLS = (0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
-GATES = (16, 32, 64, 128, 256)
-NARROW = 256
+RECALLS = (0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.99)
+GATES = (8, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384)
+NARROW = 256  # a trained prefix this wide ranks as well as full width, and is cheaper to finish
 
 
 def train(task: Task, metric: str, budget: Budget, **options: Any) -> aw.Adapter:
@@ -108,5 +108,5 @@ def run_ours(task: Task, metric: str, trained: aw.Adapter) -> Iterator[Run]:
     store = build(task, trained, metric)
     yield from prefixes(task, "adapter", "", store, task.widths)
     yield from routed(task, "adapter+router", store)
-    narrow = min(NARROW, default_widths(dim)[-1])
+    narrow = min(NARROW, dim)
     yield from cascades(task, f"adapter cut to {narrow}", build(task, trained, metric, narrow))

@@ -17,8 +17,11 @@ from .protocol import METRICS, Run
 
 BASELINES = ("truncation", "matryoshka-adaptor", "smec", "dime", "learning-to-select")
 PLANS = ("adapter", "adapter+router", "cascade")
-# (the baseline's width, the share of coordinates saved, the methods that may compete)
-CLAIMS = ((128, 0.55, ("adapter+router",)), (256, 0.84, PLANS))
+CLAIMS = {  # the baseline's width, the share of coordinates saved, and the methods that may compete
+    "55% fewer, routed": (128, 0.55, ("adapter+router",)),
+    "55% fewer, any plan": (128, 0.55, PLANS),
+    "84% fewer, any plan": (256, 0.84, PLANS),
+}
 RESAMPLES = 2000
 
 Row = dict[str, Any]
@@ -62,11 +65,11 @@ def _comparison(claim: str, ours: Run, theirs: Run) -> Row:
 def claims(runs: Sequence[Run]) -> Iterator[Row]:
     """Each claim against each baseline. Validation picks our entry, among those narrow enough."""
     for metric in METRICS:
-        for baseline in (*BASELINES, "closed-form"):
+        for baseline in (*BASELINES, "dime-magnitude", "closed-form"):
             ours, theirs = find(runs, "adapter", metric, 64), find(runs, baseline, metric, 64)
             if ours and theirs:
                 yield _comparison("better at 64", ours, theirs)
-            for width, saved, methods in CLAIMS:
+            for claim, (width, saved, methods) in CLAIMS.items():
                 theirs = find(runs, baseline, metric, width)
                 entries = [
                     run
@@ -77,7 +80,7 @@ def claims(runs: Sequence[Run]) -> Iterator[Row]:
                 ]
                 if theirs and entries:
                     ours = max(entries, key=lambda run: run.validation_ndcg)
-                    yield _comparison(f"{saved:.0%} fewer than {width}", ours, theirs)
+                    yield _comparison(claim, ours, theirs)
 
 
 def write_csv(path: Path, rows: Sequence[Row]) -> None:

@@ -32,7 +32,7 @@ class Sufficiency:
         needed: the width that each of `queries` needs, among `docs` documents at this `k`.
         queries: their rows.
         unserved: how many more queries were tried, but miss the top k even at full width.
-        grid: rows of (documents, k, the width that suffices for `coverage` of the queries).
+        grid: rows of (documents, k, the width for `coverage` of the queries served there).
         intercept, per_log_docs, per_log_k: the grid's least-squares fit, in natural logarithms.
     """
 
@@ -50,10 +50,15 @@ class Sufficiency:
     r_squared: float
 
     def predict(self, docs: int, k: int | None = None) -> int:
-        """The fitted width that suffices for `coverage` of the queries among `docs` documents."""
+        """The width for `coverage` of the queries, were their answers among `docs` documents.
+
+        It follows the fit's slopes from the largest corpus measured.
+        """
         docs = whole_number("docs", docs, 1, 2**63 - 1)
         k = self.k if k is None else whole_number("k", k, 1, 2**63 - 1)
-        return min(max(math.ceil(self._fitted(docs, k) - 1e-6), 1), self.full_width)
+        measured = np.quantile(self.needed, self.coverage)
+        width = measured + self._fitted(docs, k) - self._fitted(self.docs, self.k)
+        return min(max(math.ceil(width - 1e-6), 1), self.full_width)
 
     def _fitted(self, docs: Any, k: Any) -> Any:
         return self.intercept + self.per_log_docs * np.log(docs) + self.per_log_k * np.log(k)
@@ -137,16 +142,22 @@ def prefix_sufficiency(
             "check that qrels matches the queries' rows, or raise k"
         )
     # The worst count at a width or any wider one, since a query can succeed early by luck.
-    worst = np.maximum.accumulate(counts[:, ::-1, served], axis=1)[:, ::-1]
+    worst = np.maximum.accumulate(counts[:, ::-1], axis=1)[:, ::-1]
+
+    def needed(overtakers: Array, cutoff: int) -> Array:
+        inside = overtakers[:, overtakers[-1] < cutoff] < cutoff
+        widths: Array = ladder[inside.argmax(0)]
+        return widths
+
     grid = np.array(
         [
-            (size, k * factor, np.quantile(ladder[(at_size < k * factor).argmax(0)], coverage))
-            for size, at_size in zip(sizes, worst, strict=True)
+            (size, k * factor, np.quantile(needed(overtakers, k * factor), coverage))
+            for size, overtakers in zip(sizes, worst, strict=True)
             for factor in _K_FACTORS
         ]
     )
     return Sufficiency(
-        ladder[(worst[-1] < k).argmax(0)],
+        needed(worst[-1], k),
         asked[served],
         int((~served).sum()),
         len(drawn),
