@@ -36,13 +36,28 @@ def test_needed_widths_match_a_sort_at_every_width(metric):
 def test_width_grows_with_the_corpus_and_falls_with_k(tmp_path):
     docs, queries = embeddings(docs=4000, queries=200, dim=96)
     found = prefix_sufficiency(aw.Store.build(docs), queries, k=2)
-    assert found.per_log_docs > 0 > found.per_log_k
+    assert found.fit.per_log_docs > 0 > found.fit.per_log_k
     assert found.predict(4000, k=16) < found.predict(4000) < found.predict(40_000) <= 96
-    fitted = found.intercept + np.log(found.grid[:, :2]) @ [found.per_log_docs, found.per_log_k]
+    fitted = found.fit.at(found.grid[:, 0], found.grid[:, 1])
     assert found.r_squared == pytest.approx(np.corrcoef(fitted, found.grid[:, 2])[0, 1] ** 2)
     assert "4,000 documents" in str(found)
     found.plot().savefig(tmp_path / "plot.png")
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_quarter_of_the_corpus_predicts_the_whole():
+    docs, queries = embeddings(docs=8000, queries=500, dim=96)
+    queries, adapter = docs[:500] + queries, aw.Adapter.fit(docs)
+    quarter, whole = (
+        prefix_sufficiency(
+            aw.Store.build(part, adapter=adapter, metric="cosine"),
+            queries,
+            {i: {i: 1} for i in range(500)},
+        )
+        for part in (docs[:2000], docs)
+    )
+    assert quarter.predict(2000) < whole.predict(8000)
+    assert quarter.predict(8000) == pytest.approx(whole.predict(8000), rel=0.3)
 
 
 def test_string_ids_and_removed_documents_change_nothing():

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,6 +24,18 @@ _K_FACTORS = (1, 2, 4, 8)
 _DOCS_AT_ONCE = 1024
 
 
+class Fit(NamedTuple):
+    """A least-squares line in the natural logarithms of the corpus size and k."""
+
+    intercept: float
+    per_log_docs: float
+    per_log_k: float
+    r_squared: float
+
+    def at(self, docs: Any, k: Any) -> Any:
+        return self.intercept + self.per_log_docs * np.log(docs) + self.per_log_k * np.log(k)
+
+
 @dataclass(frozen=True, eq=False)
 class Sufficiency:
     """What `prefix_sufficiency` found.
@@ -33,7 +45,8 @@ class Sufficiency:
         queries: their rows.
         unserved: how many more queries were tried, but miss the top k even at full width.
         grid: rows of (documents, k, the width for `coverage` of the queries served there).
-        intercept, per_log_docs, per_log_k: the grid's least-squares fit, in natural logarithms.
+        fit: of the grid's widths, as in the AdaWidth paper.
+        power_fit: of their logarithms, which is a power law.
     """
 
     needed: Array = field(repr=False)
@@ -44,34 +57,35 @@ class Sufficiency:
     coverage: float
     full_width: int
     grid: Array = field(repr=False)
-    intercept: float
-    per_log_docs: float
-    per_log_k: float
-    r_squared: float
+    fit: Fit
+    power_fit: Fit
+
+    @property
+    def r_squared(self) -> float:
+        return self.fit.r_squared
 
     def predict(self, docs: int, k: int | None = None) -> int:
         """The width for `coverage` of the queries, were their answers among `docs` documents.
 
-        It follows the fit's slopes from the largest corpus measured.
+        It follows the power law from the largest corpus measured. Widths often grow faster than
+        `fit` allows, so that would predict too few.
         """
         docs = whole_number("docs", docs, 1, 2**63 - 1)
         k = self.k if k is None else whole_number("k", k, 1, 2**63 - 1)
         measured = np.quantile(self.needed, self.coverage)
-        width = measured + self._fitted(docs, k) - self._fitted(self.docs, self.k)
-        return min(max(math.ceil(width - 1e-6), 1), self.full_width)
-
-    def _fitted(self, docs: Any, k: Any) -> Any:
-        return self.intercept + self.per_log_docs * np.log(docs) + self.per_log_k * np.log(k)
+        growth = self.power_fit.at(docs, k) - self.power_fit.at(self.docs, self.k)
+        return min(max(math.ceil(measured * math.exp(growth) - 1e-6), 1), self.full_width)
 
     def __str__(self) -> str:
+        fit = self.fit
         half, most, nearly_all = np.quantile(self.needed, [0.5, 0.9, 0.99], method="higher")
         return (
             f"Among {self.docs:,} documents at k={self.k}, half of the queries need a width of "
             f"{half}, 90% {most} and 99% {nearly_all} ({len(self.needed)} queries; {self.unserved} "
             f"more miss at full width).\nFor {self.coverage:.0%} of them, width = "
-            f"{self.intercept:.1f} {self.per_log_docs:+.1f} ln N {self.per_log_k:+.1f} ln k "
-            f"(R^2 {self.r_squared:.3f}): about {self.predict(10 * self.docs)} for ten times the "
-            "documents."
+            f"{fit.intercept:.1f} {fit.per_log_docs:+.1f} ln N {fit.per_log_k:+.1f} ln k "
+            f"(R^2 {fit.r_squared:.3f}). A power law (R^2 {self.power_fit.r_squared:.3f}) predicts "
+            f"{self.predict(10 * self.docs)} for ten times the documents."
         )
 
     def plot(self) -> Any:
@@ -86,10 +100,15 @@ class Sufficiency:
         spread.set_title(f"{self.docs:,} documents, k = {self.k}")
         for k in np.unique(self.grid[:, 1]):
             docs, _, width = self.grid[self.grid[:, 1] == k].T
-            (line,) = growth.plot(docs, self._fitted(docs, k), label=f"k = {k:g}")
+            (line,) = growth.plot(docs, self.fit.at(docs, k), label=f"k = {k:g}")
+            growth.plot(docs, np.exp(self.power_fit.at(docs, k)), ":", color=line.get_color())
             growth.plot(docs, width, "o", color=line.get_color())
         growth.set(xscale="log", xlabel="documents", ylabel=f"width for {self.coverage:.0%}")
-        growth.set_title(f"Fit against log N and log k: R² = {self.r_squared:.3f}")
+        growth.set_title(
+            f"R² = {self.r_squared:.3f} in log N and log k; "
+            f"{self.power_fit.r_squared:.3f} as a power law (dotted)",
+            fontsize="medium",
+        )
         growth.legend()
         return figure
 
@@ -165,7 +184,8 @@ def prefix_sufficiency(
         coverage,
         store.width,
         grid,
-        *_fit_logarithms(grid),
+        _fit(grid, grid[:, 2]),
+        _fit(grid, np.log(grid[:, 2])),
     )
 
 
@@ -207,9 +227,8 @@ def _overtakers(
     return counts
 
 
-def _fit_logarithms(grid: Array) -> tuple[float, float, float, float]:
-    """The intercept, the slopes in ln N and ln k, and R squared."""
-    terms, widths = np.column_stack([np.ones(len(grid)), np.log(grid[:, :2])]), grid[:, 2]
-    weights = np.linalg.lstsq(terms, widths, rcond=None)[0]
-    explained = 1 - np.var(widths - terms @ weights) / np.var(widths) if np.ptp(widths) else 1
-    return float(weights[0]), float(weights[1]), float(weights[2]), float(explained)
+def _fit(grid: Array, values: Array) -> Fit:
+    terms = np.column_stack([np.ones(len(grid)), np.log(grid[:, :2])])
+    weights = np.linalg.lstsq(terms, values, rcond=None)[0]
+    explained = 1 - np.var(values - terms @ weights) / np.var(values) if np.ptp(values) else 1
+    return Fit._make([*weights.tolist(), float(explained)])
