@@ -196,7 +196,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--rows", type=int, default=5_000_000)
     parser.add_argument("--depth", type=int, default=500, help="candidates a query")
-    parser.add_argument("--batches", type=int, nargs="+", default=[1, 64, 1024, 16384])
+    parser.add_argument("--batches", type=int, nargs="+", default=[1, 64, 1024, 4096, 16384])
     parser.add_argument("--rounds", type=int, default=25)
     parser.add_argument("--out", type=Path, help="also write the tables here")
     args = parser.parse_args()

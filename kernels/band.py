@@ -3,12 +3,12 @@
 In all the kernels, run-time loops use `while`: Triton 3.6's interpreter fails on such a `range`.
 """
 
+# mypy: allow-untyped-decorators
 import triton
 import triton.language as tl
 
+from .best import NO_SCORE
 from .inputs import checked_norm, inverse_norm, query_norm, record, take_rows, taming_gain
-
-NO_SCORE = tl.constexpr(float("-inf"))
 
 
 @triton.jit

@@ -1,17 +1,17 @@
 """`Exact` and `Cascade`: add a band, gate, and score the survivors at full width."""
 
+# mypy: allow-untyped-decorators
 import triton
 import triton.language as tl
 
-from .band import NO_SCORE
-from .best import kth_best, write_best
+from .best import NO_SCORE, kth_best, write_best
 from .inputs import checked_norm, inverse_norm, query_norm, take_rows, taming_gain
 from .sweeps import BAND_CODES, pack, sweep_rows, sweep_sketch
 
 UNDERFLOW = tl.constexpr(1e-30)  # covers products that underflow, whose error is absolute
 UNIT_NORM_ABOVE = tl.constexpr(1.0005)  # a unit row rounded to fp16 is no longer than this
 LIKELY_GAIN = tl.constexpr(0.1)  # relevant rows tend to gain this share of their tail's bound
-CROWD = tl.constexpr(10)  # so many times k survivors show that the threshold is too low
+CROWD = tl.constexpr(30)  # so many times k survivors show that the threshold is too low
 
 
 @triton.jit

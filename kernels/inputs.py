@@ -1,5 +1,6 @@
 """Checks and measures a query and its candidates. A fault sets a flag and never traps."""
 
+# mypy: allow-untyped-decorators
 import triton
 import triton.language as tl
 

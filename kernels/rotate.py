@@ -4,6 +4,7 @@ Each operand is split into two fp16 halves, which together hold 22 bits, and thr
 summed in fp32. The order is fixed, so a query's result does not depend on its batch.
 """
 
+# mypy: allow-untyped-decorators
 import triton
 import triton.language as tl
 

@@ -1,12 +1,13 @@
 """`Router`: rank at the first width, walk the trees, and widen the queries that they pick."""
 
+# mypy: allow-untyped-decorators
 import triton
 import triton.language as tl
 
 from adawidth_fast import _core
 
-from .band import NO_SCORE, cosines
-from .best import NO_KEY, pop_best, to_keys, to_scores, write_best
+from .band import cosines
+from .best import NO_SCORE, rank_best, write_best
 from .inputs import checked_norm, inverse_norm, query_norm, take_rows, taming_gain
 from .sweeps import pack, sweep_rows
 
@@ -19,25 +20,23 @@ TREE_BLOCK = tl.constexpr(32)
 
 
 @triton.jit
-def ranking_features(scores: tl.tensor, rows: tl.tensor, feature_weights: tl.tensor) -> tl.tensor:
+def ranking_features(
+    scores: tl.tensor, rows: tl.tensor, feature_weights: tl.tensor, spare: tl.tensor
+) -> tl.tensor:
     """The features of src/router.h. A short list repeats its last score."""
     lanes = tl.arange(0, LANES)
-    keys = to_keys(scores)
-    best = tl.zeros([LANES], tl.float32)
-    last = tl.zeros([], tl.float32)
-    rank = 0
-    while rank < ROUTER_DEPTH:
-        key, _, keys = pop_best(keys, rows)
-        last = tl.where(key == NO_KEY, last, to_scores(key))
-        best = tl.where(lanes >= rank, last, best)
-        rank += 1
+    ranks, taken = rank_best(scores, rows, ROUTER_DEPTH)
+    tl.store(spare + ranks, scores.to(tl.int32, bitcast=True), mask=ranks >= 0)
+    tl.debug_barrier()
+    places = tl.minimum(lanes, taken - 1)
+    best = tl.load(spare + places, mask=places >= 0, other=0).to(tl.float32, bitcast=True)
     weights = tl.load(
         feature_weights + lanes[:, None] * ROUTER_DEPTH + lanes[None, :],
         mask=(lanes < LINEAR_FEATURES)[:, None] & (lanes < ROUTER_DEPTH)[None, :],
         other=0,
     )
     top = tl.max(best)
-    logits = (best - top) * (ENTROPY_SHARPNESS / tl.maximum(top - last, 1e-30))
+    logits = (best - top) * (ENTROPY_SHARPNESS / tl.maximum(top - tl.min(best), 1e-30))
     shares = tl.where(lanes < ENTROPY_DEPTH, tl.exp(logits), 0)
     total = tl.sum(shares)
     entropy = tl.log(total) - tl.sum(shares * logits) / total
@@ -145,7 +144,7 @@ def routed_kernel(
 
     stop = first_stop
     if choices > 1:
-        features = ranking_features(scores, rows, feature_weights)
+        features = ranking_features(scores, rows, feature_weights, scratch + BLOCK)
         best_net = tl.zeros([], tl.float32)
         choice = 1
         while choice < choices:

@@ -4,6 +4,7 @@ A program holds its shortlist's state in registers, one place for each candidate
 rows, it packs them into its own scratch space, of 3 x BLOCK words: the rows, then two results each.
 """
 
+# mypy: allow-untyped-decorators
 import triton
 import triton.language as tl
 
@@ -145,7 +146,11 @@ def sweep_sketch(
         codes = tl.load(
             heads[:, None] + lanes[None, :], mask=listed[:, None], eviction_policy="evict_first"
         )
-        trailers = tl.load((heads + BAND_CODES).to(tl.pointer_type(tl.int32)), mask=listed)
+        trailers = tl.load(
+            (heads + BAND_CODES).to(tl.pointer_type(tl.int32)),
+            mask=listed,
+            eviction_policy="evict_first",
+        )
         first += TILE
         fetched = prefetch(
             band, BAND_BYTES, BAND_BYTES, scratch, fetched, first + TILE, count, AHEAD

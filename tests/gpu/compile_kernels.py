@@ -34,7 +34,9 @@ def main():
     aw.score(queries, gpu.CudaMatrix(torch.from_numpy(rows), "ip"), candidates)
     aw.rerank(queries, gpu.CudaMatrix(torch.from_numpy(rows).bfloat16(), "cosine"), candidates)
 
-    store = aw.Store.build(rows, adapter=aw.Adapter.fit(rows, reflections=2), metric="cosine")
+    store = aw.Store.build(
+        rows, adapter=aw.Adapter.fit(rows, reflections=2), metric="cosine", ids=range(8)
+    )
     store.remove([0])
     placed, space = gpu.CudaStore(store, "cpu"), store._space
     trees = np.zeros((1, 1, 1), np.uint8), np.zeros((1, 1, 1), "f4"), np.zeros((1, 1, 2), "f4")

@@ -33,6 +33,23 @@ def test_integer_ids_go_in_and_come_out():
     assert (7 in placed, 1 in placed, len(placed)) == (True, False, 3)
 
 
+@pytest.mark.parametrize("spacing", [1, 2**32, 2**54 + 1])
+def test_every_integer_id_is_found_and_no_other(spacing):
+    ids = np.arange(500) * spacing
+    store = aw.Store.build(np.arange(250.0)[:, None], ids=ids[::2])
+    sums = gpu.score([[1.0]], gpu.place(store), ids[None], missing="skip")
+    assert_array_equal(sums, aw.score([[1.0]], store, ids[None], missing="skip"))
+
+
+def test_ids_survive_compaction_and_an_emptied_store():
+    store = aw.Store.build(DOCS)
+    store.remove([0])
+    store.compact()
+    assert gpu.rerank(QUERY, gpu.place(store), [[1, 2]], 2).ids.tolist() == [[2, 1]]
+    store.remove([1, 2])
+    assert gpu.rerank(QUERY, gpu.place(store), [[1]], 1, missing="skip").ids.tolist() == [[-1]]
+
+
 def test_string_ids_go_in_and_come_out():
     placed = gpu.place(aw.Store.build(DOCS, ids=["a", "b", "ç"]))
     found = aw.rerank(gpu.argument(QUERY), placed, [["a", "ç"]], 3)
@@ -40,6 +57,7 @@ def test_string_ids_go_in_and_come_out():
     assert found.scores.device.type == DEVICE
     with pytest.raises(IndexError, match=r"candidates\[0, 0\] is 'z'"):
         gpu.rerank(QUERY, placed, [["z"]])
+    assert aw.rerank(placed.prepare(QUERY[0]), placed, ["b", "a"], 1).ids.tolist() == ["a"]
     with pytest.raises(TypeError, match="string"):
         gpu.rerank(QUERY, placed, [[0]])
 

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-KERNELS = {"band_kernel", "best_kernel", "gated_kernel", "rotate_kernel", "routed_kernel"}
+READERS = {"band_kernel", "gated_kernel", "rotate_kernel", "routed_kernel"}
+KERNELS = {*READERS, "best_kernel", "find_rows_kernel", "name_rows_kernel"}
 
 
 @pytest.mark.triton
@@ -27,4 +28,4 @@ def test_each_kernel_compiles_for_ampere_and_hopper():
         assert shared_bytes <= (99 if card == 80 else 227) * 1024  # the least of each generation
         assert f".target sm_{card}" in ptx
         assert "tf32" not in ptx
-        assert ".v4.b32" in ptx or name == "best_kernel", f"{name} has lost its 16-byte loads"
+        assert ".v4.b32" in ptx or name not in READERS, f"{name} has lost its 16-byte loads"

@@ -77,11 +77,32 @@ def test_an_unchecked_call_can_be_captured_and_replayed(plan):
     assert same(found, expected)
 
 
+def test_a_stores_own_ids_can_be_captured_too():
+    store, placed, queries, candidates = case()
+    named = aw.Store.build(store.vectors(), adapter=aw.Adapter.identity(768), ids=7 * store.ids)
+    call = placed.prepare(queries).values, named.to("cuda"), 7 * candidates
+    aw.rerank(*call)
+    graph = torch.cuda.CUDAGraph()
+    with unchecked(), torch.cuda.graph(graph):
+        found = aw.rerank(*call)
+    graph.replay()
+    assert torch.equal(found.ids, 7 * aw.rerank(queries, placed, candidates).ids)
+
+
 def test_capturing_a_checked_call_says_what_to_do():
     _, placed, queries, candidates = case()
     aw.rerank(queries[:1], placed, candidates[:1])
     with pytest.raises(RuntimeError, match="unchecked"), torch.cuda.graph(torch.cuda.CUDAGraph()):
         aw.rerank(queries[:1], placed, candidates[:1])
+
+
+def test_plans_can_be_fitted_on_the_device():
+    _, placed, queries, candidates = case()
+    cascade = aw.Cascade.fit(placed, queries[:1000], candidates[:1000])
+    found, exact = (aw.rerank(queries, placed, candidates, plan=p).ids for p in (cascade, None))
+    assert np.mean(recall(found.cpu(), exact.cpu())) > 0.986
+    router = aw.Router.fit(placed, queries[:1000], candidates[:1000], mean_width=96)
+    assert 88 < aw.explain(queries, placed, candidates, plan=router).mean_width.mean() < 104
 
 
 def test_calls_run_on_the_callers_stream():

@@ -9,18 +9,19 @@ from torch import Tensor
 
 from ..arrays import as_integer_ids, as_vectors
 from ..backend import Backend, Cost, Prepared, Result
-from ..cpu import CpuBackend, check_result_size
+from ..cpu import CpuBackend, IdMap, check_result_size
 from ..plans import Plan, Prefix, Router
 from .corpus import Batch, Corpus
 from .cost import cost_of
 from .faults import lowered_flag
+from .ids import IdTable
 from .passes import fits_a_program, rank_at, score_band
 from .tape import Replay, Tape
 
 # A batch is cut so that its scratch space stays near this many bytes.
 SCRATCH_BYTES = 2**28
-_BYTES_A_CANDIDATE = 24
-_BYTES_IN_TORCH = 128  # where torch sorts the candidates or looks their ids up
+_BYTES_A_CANDIDATE = 24  # up to two places of three words each
+_BYTES_IN_TORCH = 128  # where torch sorts the candidates
 _MOST_REPLAYS = 1024
 
 _QUERY_TYPES = (torch.float32, torch.float16)
@@ -42,8 +43,8 @@ def _dense(values: Tensor) -> Tensor:
 class CudaBackend(Backend):
     _corpus: Corpus
     _dim: int  # of a raw query
-    _translates = False  # whether ids differ from rows
-    _integer_ids = True
+    _table: IdTable | None = None  # for a store's own integer ids
+    _names: IdMap | None = None  # for string ids, which stay on the host
     _replays: dict[Hashable, Replay]
     _layout: Hashable = None  # tells apart documents that share `_replays`
 
@@ -61,12 +62,6 @@ class CudaBackend(Backend):
 
     def _rotated(self, tape: Tape, queries: Tensor, width: int) -> Tensor:
         return queries
-
-    def _rows_of(self, ids: Tensor) -> Tensor:
-        raise NotImplementedError
-
-    def _ids_of(self, rows: Any) -> Any:
-        return rows
 
     def _rank(self, plan: Plan, k: int, batch: Batch) -> tuple[Tensor, Tensor]:
         return rank_at(self._corpus, batch, k, self._reach(plan))
@@ -88,33 +83,37 @@ class CudaBackend(Backend):
         self, queries: Any, candidates: Any, k: int, plan: Plan, skip: bool, threads: int
     ) -> Result:
         vectors = queries.values_for(self._space) if type(queries) is Prepared else queries
-        shape = None
+        call = None
         if type(vectors) is Tensor and type(candidates) is Tensor:
             # Everything that the launches depend on, but for the tensors' addresses.
-            shape = (
+            call = (
                 (self._layout, plan, k, skip, vectors is queries, vectors.data_ptr() % 16),
                 (vectors.shape, vectors.stride(), vectors.dtype, vectors.device),
                 (candidates.shape, candidates.stride(), candidates.dtype, candidates.device),
             )
-            replay = self._replays.get(shape)
+            replay = self._replays.get(call)
             if replay is not None and self._is_current():
                 flag = lowered_flag()
-                found = replay(vectors, candidates, self._corpus.rows, flag.tensor)
+                scores, ids = replay(vectors, candidates, self._corpus.rows, flag.tensor)
                 if not flag.is_raised(replay.device):
-                    return Result(*found)
+                    return Result(scores, ids) if vectors.ndim == 2 else Result(scores[0], ids[0])
 
         def work(batch: Batch) -> tuple[Tensor, Tensor]:
             found = self._rank(plan, k, batch)
-            inputs = vectors, candidates, self._corpus.rows, batch.tape.fault
-            # Torch does part of the work where it sorts, or where the arguments were converted.
-            if shape and fits_a_program(batch.depth, k) and batch.tape.can_replay(inputs):
+            if self._table is not None:
+                self._table.name(batch.tape, found[1])
+            # Where torch sorts, the tape misses part of the work.
+            taped = fits_a_program(batch.depth, k)
+            if call and taped and batch.tape.began_with(vectors, candidates):
                 if len(self._replays) >= _MOST_REPLAYS:
                     self._replays.clear()
-                self._replays[shape] = batch.tape.replay(inputs, found)
+                self._replays[call] = batch.tape.replay(found)
             return found
 
-        scores, rows = self._run(queries, candidates, skip, self._reach(plan), work, k)
-        return Result(scores, self._ids_of(rows) if self._translates else rows)
+        scores, ids = self._run(queries, candidates, skip, self._reach(plan), work, k)
+        if self._names is None:
+            return Result(scores, ids)
+        return Result(scores, self._names.to_ids(np.asarray(on_host(ids))))
 
     def _explain(
         self, queries: Any, candidates: Any, k: int, plan: Plan, skip: bool, threads: int
@@ -159,7 +158,7 @@ class CudaBackend(Backend):
         prepared = type(queries) is Prepared
         given = queries.values_for(self._space) if prepared else queries
         vectors = self._vectors(given)
-        ids, translate = self._shortlists(candidates, skip)
+        ids = self._shortlists(candidates, skip)
         flat = vectors.ndim == 1
         if flat:
             vectors = vectors[None]
@@ -178,13 +177,13 @@ class CudaBackend(Backend):
         flag = lowered_flag()
 
         def part(vectors: Tensor, ids: Tensor) -> Batch:
-            tape = Tape(device, flag.tensor)
+            tape = Tape(vectors, ids, self._corpus.rows, flag.tensor)
             if not prepared:
                 vectors = self._rotated(tape, vectors, reach)
-            rows = self._rows_of(ids) if translate else ids
-            return Batch(vectors, rows, vectors.shape[1], *rows.shape, skip, tape)
+            rows = ids if self._table is None else self._table.to_rows(tape, ids)
+            return Batch(vectors, rows, vectors.shape[1], ids.shape[0], ids.shape[1], skip, tape)
 
-        if translate or (k and not fits_a_program(depth, k)):
+        if k and not fits_a_program(depth, k):
             weight += _BYTES_IN_TORCH
         step = max(1, SCRATCH_BYTES // (max(depth, 64) * weight + 4 * length + 12 * k + 1))
         if size <= step:
@@ -222,16 +221,16 @@ class CudaBackend(Backend):
             queries = queries.float()
         return _dense(queries)
 
-    def _shortlists(self, candidates: Any, skip: bool) -> tuple[Tensor, bool]:
-        """The candidates on the device, and whether they are ids that have yet to become rows."""
+    def _shortlists(self, candidates: Any, skip: bool) -> Tensor:
+        """The candidates on the device: integer ids as they are, and strings as rows."""
+        names = self._names
         if isinstance(candidates, Tensor):
             self._check_device(candidates, "candidates")
-            if candidates.dtype in _ID_TYPES and 0 < candidates.ndim < 3 and self._integer_ids:
-                return _dense(candidates), self._translates
+            if candidates.dtype in _ID_TYPES and 0 < candidates.ndim < 3 and names is None:
+                return _dense(candidates)
             candidates = candidates.cpu()
-        ids = self._twin()._view.ids
-        rows = as_integer_ids(candidates) if ids is None else ids.to_rows(candidates, skip)
-        return torch.from_numpy(np.array(rows, order="C")).to(self.device), False
+        ids = as_integer_ids(candidates) if names is None else names.to_rows(candidates, skip)
+        return torch.from_numpy(np.array(ids, order="C")).to(self.device)
 
     def _refuse(
         self,

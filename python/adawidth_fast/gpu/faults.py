@@ -16,7 +16,7 @@ class Flag:
         self.tensor = torch.zeros(1, dtype=torch.int32, device="cpu")
         if torch.cuda.is_available():
             self.tensor = self.tensor.pin_memory()
-        self.word = memoryview(self.tensor.numpy())
+        self.word = self.tensor.numpy().data
 
     def is_raised(self, device: torch.device) -> bool:
         """Wait for the current stream, which is a call's one synchronisation."""

@@ -32,10 +32,8 @@ class CudaMatrix(CudaBackend):
         device, vector = checked_device(docs.device), VECTOR if whole else 1
         self._corpus = Corpus(device, docs, size, width, strides, vector, metric == "cosine")
         self._space, self._dim = Space(None, metric, width), width
-        self._replays, self._layout = (
-            _replays,
-            (docs.dtype, size, width, strides, vector, metric, device),
-        )
+        self._replays = _replays
+        self._layout = docs.dtype, size, width, strides, vector, metric, device
         if not 0 < width <= _core.MAX_WIDTH or size > _core.MAX_ROWS:
             self._twin()  # raises
 
@@ -46,9 +44,10 @@ class CudaMatrix(CudaBackend):
 
     def _refuse_rows(self, queries: Tensor, candidates: Tensor, start: int, stop: int) -> None:
         corpus, step = self._corpus, max(1, SCRATCH_BYTES // (16 * candidates.shape[1]))
-        for vectors, rows in zip(queries.split(step), candidates.split(step), strict=True):
-            tape = Tape(corpus.device, lowered_flag().tensor)
-            batch = Batch(vectors, rows, corpus.width, *rows.shape, True, tape)
+        for first in range(0, len(queries), step):
+            vectors, rows = queries[first : first + step], candidates[first : first + step]
+            tape = Tape(vectors, rows, corpus.rows, lowered_flag().tensor)
+            batch = Batch(vectors, rows, corpus.width, len(rows), rows.shape[1], True, tape)
             failed = score_band(corpus, batch, start, stop) == -torch.inf
             for query, place in (failed & (rows >= 0) & (rows < corpus.size)).nonzero()[:1]:
                 row = int(rows[query, place])

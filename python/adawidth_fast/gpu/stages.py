@@ -16,7 +16,7 @@ from .corpus import Batch, Corpus
 from .launch import INTERPRETED, Launcher
 from .passes import best_of, block_for, chunk_for, fits_a_program, new_results, rank_at, score_band
 
-_PREFETCH_BYTES = 0 if INTERPRETED else 8192  # the interpreter cannot run PTX
+_PREFETCH_BYTES = 0 if INTERPRETED else 4096  # the interpreter cannot run PTX
 _FEW = 12  # `Exact` finishes so few survivors sooner than it gates them again
 _REGISTERS = 128  # a thread's; more would leave too few programs to hide the memory's latency
 
@@ -56,11 +56,10 @@ class Gates(NamedTuple):
         return cls(len(stops), table, factors, sketch)
 
     def beat_a_full_pass(self, batch: Batch, k: int, width: int) -> bool:
-        """Gates are a chain of waits, which only many long lists of wide rows can hide."""
+        """Gates are a chain of waits, which only many long lists can hide."""
         cost = 1 if self.sketch is not None else 2
         return (
-            width >= 256
-            and batch.depth >= 8 * k * cost
+            batch.depth >= 8 * k * cost
             and batch.size >= max(128, 4 * k)
             and batch.size * batch.depth * width >= 2**26 * cost
         )

@@ -86,9 +86,9 @@ class CudaStore(CudaBackend):
         self._rotation = None
         if self.adapter.reflections:
             self._rotation = Rotation(self.adapter, self.width, device)
-        self._translates = view.ids is not None
-        self._integer_ids = view.catalog.kind != "strings"
-        if self._translates and self._integer_ids:
+        if view.catalog.kind == "strings":
+            self._names = view.catalog
+        elif view.ids is not None:
             self._table = IdTable(view.catalog, device)
         # Kept as long as the store, since a captured graph may refer to them.
         self._stages: dict[Plan, Gates | Routes] = {}
@@ -146,14 +146,6 @@ class CudaStore(CudaBackend):
 
     def _rotated(self, tape: Tape, queries: Tensor, width: int) -> Tensor:
         return queries if self._rotation is None else self._rotation.apply(tape, queries, width)
-
-    def _rows_of(self, ids: Tensor) -> Tensor:
-        return self._table.to_rows(ids)
-
-    def _ids_of(self, rows: Any) -> Any:
-        if not isinstance(rows, Tensor):
-            return self._view.catalog.to_ids(rows)
-        return self._table.to_ids(rows) if self._integer_ids else self._ids_of(rows.cpu().numpy())
 
     def _stages_for(self, plan: Plan, k: int, batch: Batch) -> Gates | Routes | None:
         """None where a plain pass serves best."""

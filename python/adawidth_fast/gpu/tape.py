@@ -44,8 +44,9 @@ class Replay(NamedTuple):
 class Tape:
     """Allocates and launches on the current stream, and remembers what it did."""
 
-    def __init__(self, device: torch.device, fault: Tensor) -> None:
-        self.device, self.fault = device, fault
+    def __init__(self, queries: Tensor, candidates: Tensor, rows: Tensor, fault: Tensor) -> None:
+        self.device, self.fault = rows.device, fault
+        self._inputs = queries, candidates, rows, fault
         self._made: list[Tensor] = []
         self._launches: list[tuple[Launch, tuple[Tensor | None, ...], tuple[int, ...]]] = []
 
@@ -68,17 +69,20 @@ class Tape:
         launch(current_stream(self.device), *pointers, *integers, *constants)
         self._launches.append((launch, tensors, integers + constants))
 
-    def can_replay(self, inputs: Sequence[Tensor]) -> bool:
-        """Whether the kernels were given each of these very tensors, and no two are the same."""
-        used = {id(tensor) for _, tensors, _ in self._launches for tensor in tensors}
-        return len(used & set(map(id, inputs))) == len(inputs)
+    def began_with(self, queries: Tensor, candidates: Tensor) -> bool:
+        """Whether the work read all of these in place, rather than a part or a converted copy."""
+        return self._inputs[0] is not self._inputs[2] and all(
+            (ours.data_ptr(), ours.numel()) == (theirs.data_ptr(), theirs.numel())
+            for ours, theirs in zip(self._inputs, (queries, candidates), strict=False)
+        )
 
-    def replay(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Replay:
-        """The same work on other `inputs`.
+    def replay(self, outputs: Sequence[Tensor]) -> Replay:
+        """The same work on other inputs, in the constructor's order.
 
         All of the work must have gone through this tape, and any tensor that is neither an input
         nor from `empty` must outlive the replay.
         """
+        inputs = self._inputs
         made = {id(tensor) for tensor in self._made}
         places = {id(tensor): slot for slot, tensor in enumerate(inputs)}
         slots: list[Any] = []
