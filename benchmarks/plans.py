@@ -2,7 +2,7 @@
 
     python benchmarks/plans.py DATA.npz    (with training and test queries, and their qrels)
 
-The store is cosine, with the closed-form adapter. Shortlists are the top 500 by the inner product of
+The store is cosine, with the closed-form adapter. Shortlists are the top 500 by inner product over
 the encoder's own first 64 coordinates. Plans are fitted on the training queries.
 """
 

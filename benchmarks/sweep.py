@@ -1,33 +1,45 @@
 """Look for shapes where `rerank` on a store is slow, on inputs that nothing was tuned to.
 
-    python benchmarks/sweep.py [shapes] [interfaces] [overhead]
+    python benchmarks/sweep.py [shapes] [spectra] [interfaces] [overhead] [cold]
+    python benchmarks/sweep.py bm25 --beir FOLDER --data FILE.npz
 
 Each cell changes one or two things from 768 dimensions, 500 candidates, k = 10 and a batch of 100.
 """
 
 import argparse
+import os
+import tempfile
+import time
 from functools import cache
+from pathlib import Path
 
+import bm25s
 import numpy as np
 import torch
 
 import adawidth_fast as aw
 from adawidth_fast.bench import Workload, compare, fast_peers, simple_peers, synthetic
+from adawidth_fast.bench.peers import faiss_by_index
+from adawidth_fast.formats import read_npz
+from adawidth_fast.formats.beir import read_texts
 from adawidth_fast.timing import time_calls
 
 BASE = {"dim": 768, "depth": 500, "k": 10, "batch": 100, "decay": 0.6, "megabytes": 150}
-CELLS = [
+SHAPES = [
     {},
     *({"dim": dim} for dim in (96, 100, 199, 385, 1023, 1536, 4096)),
-    *({"depth": depth} for depth in (10, 30, 100, 10_000)),
+    *({"depth": depth} for depth in (10, 30, 100)),
+    {"depth": 10_000, "batch": 10},
     {"k": 1},
     {"k": 100},
     {"k": 500},
-    {"k": 1000, "depth": 10_000},
+    {"k": 1000, "depth": 10_000, "batch": 10},
     {"batch": 1},
     {"batch": 1, "depth": 10},
-    {"batch": 10_000, "depth": 100},
+    {"batch": 10_000, "depth": 100, "dim": 384},
     {"dim": 4096, "depth": 10},
+]
+SPECTRA = [
     *({"decay": 0, "dim": dim} for dim in (128, 768, 1536)),
     *(
         {"megabytes": 4, **more}
@@ -44,7 +56,7 @@ def vectors(dim, decay):
 def cell(dim, depth, k, batch, decay, megabytes):
     docs, queries = vectors(dim, decay)
     rows = megabytes * 10**6 // (2 * dim)
-    count = max(batch, min(300, 10**8 // (dim * depth)))
+    count = max(batch, min(200, 4 * 10**7 // (dim * depth)))
     work = Workload(docs[:rows], np.resize(queries, (count, dim)), queries, rows, depth, k)
     prepared, turn = work.store.prepare(work.queries), [0]
 
@@ -60,9 +72,9 @@ def cell(dim, depth, k, batch, decay, megabytes):
     return min((lines[name] for name in peers), key=lambda line: line.time), *map(lines.get, ours)
 
 
-def shapes():
+def table(cells):
     print("| change | fastest peer | its µs | store | prepared | plain fp16 |\n" + "|---" * 6 + "|")
-    for change in CELLS:
+    for change in cells:
         peer, *ours = cell(**{**BASE, **change})
         label = ", ".join(f"{name} {value}" for name, value in change.items()) or "none"
         speedups = " | ".join(f"{line.speedup:.1f}x" for line in ours)
@@ -70,8 +82,8 @@ def shapes():
 
 
 def report(calls, per):
-    for name, time in time_calls(calls, 9).items():
-        print(f"| {name} | {time.microseconds(per)} |")
+    for name, timing in time_calls(calls, 9).items():
+        print(f"| {name} | {timing.microseconds(per)} |")
 
 
 def interfaces():
@@ -111,10 +123,68 @@ def overhead():
     report(calls, 2000)
 
 
+def evict(path):
+    for file in path.iterdir() if path.is_dir() else [path]:
+        with file.open("rb") as opened:
+            os.fsync(opened.fileno())
+            os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def cold():
+    work = Workload.of(*vectors(768, 0.6), rows=200_000)
+    print("| ms from a cold page cache | open and 1 query | the next 100 |\n|---|---|---|")
+    with tempfile.TemporaryDirectory(dir=".") as folder:
+        store, matrix = Path(folder, "store"), Path(folder, "rows.npy")
+        work.store.save(store)
+        np.save(matrix, work.floats)
+
+        def mapped_faiss():
+            work.floats = np.load(matrix, mmap_mode="r")
+            return faiss_by_index(work)
+
+        contenders = {
+            "a store": (store, lambda: work.ranker(aw.Store.open(store))),
+            "Faiss by index, on a mapped .npy": (matrix, mapped_faiss),
+        }
+        for name, (path, opened) in [*contenders.items()] * 3:
+            work.floats, candidates = None, work.candidates()
+            evict(path)
+            start = time.perf_counter()
+            rank = opened()
+            rank(work.queries[:1], candidates[:1])
+            first = time.perf_counter()
+            rank(work.queries[1:101], candidates[1:101])
+            rest = time.perf_counter() - first
+            print(f"| {name} | {(first - start) * 1e3:.0f} | {rest * 1e3:.0f} |")
+            del rank
+
+
+def bm25(folder, data):
+    docs, doc_ids, _, test = read_npz(data)
+    corpus, questions = (read_texts(folder / f"{name}.jsonl") for name in ("corpus", "queries"))
+    index, quietly = bm25s.BM25(), {"show_progress": False}
+    index.index(bm25s.tokenize([corpus[name] for name in doc_ids], **quietly), **quietly)
+    asked = bm25s.tokenize([questions[name] for name in test.ids[:500]], **quietly)
+    work = Workload(docs, test.queries[:500], test.queries, 100_000)
+    work.shortlists = index.retrieve(asked, k=work.depth, **quietly)[0].astype(np.int64)
+    for line in compare(work, dict(fast_peers(work)), {"store": work.ranker(work.store)}, 100):
+        print(f"| {line.name} | {line.time.microseconds()} | {line.speedup:.1f}x | {line.recall} |")
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (shapes, interfaces, overhead)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", help="all of them by default")
-    for name in parser.parse_args().parts or parts:
+    parser.add_argument("parts", nargs="*", help="by default, all but bm25")
+    parser.add_argument("--beir", type=Path, help="the texts, for bm25")
+    parser.add_argument("--data", help="their embeddings, for bm25")
+    args = parser.parse_args()
+    parts = {
+        "shapes": lambda: table(SHAPES),
+        "spectra": lambda: table(SPECTRA),
+        "interfaces": interfaces,
+        "overhead": overhead,
+        "cold": cold,
+        "bm25": lambda: bm25(args.beir, args.data),
+    }
+    for name in args.parts or list(parts)[:-1]:
         parts[name]()
         print()

@@ -57,7 +57,7 @@ size_t Ranker::next_stop(const Shortlist& shortlist) const {
     return stage_ < plan_->widths.size() && shortlist.size() ? plan_->widths[stage_] : 0;
   // The exact answer does not depend on where the bands end, so the rest is about speed alone.
   const size_t full = corpus_->width, left = shortlist.size();
-  if (corpus_->plain || width_ >= full || left <= (stage_ ? 2 : 2 * (k_ - best_.size()))) return 0;
+  if (corpus_->plain || width_ >= full || left <= (stage_ ? 2 : 4 * (k_ - best_.size()))) return 0;
   if (use_sketch_) return stage_ < corpus_->bands ? width_ + kBandCodes : left > k_ ? full : 0;
   const size_t stop = width_ + std::max<size_t>(128, width_ / 128 * 64);
   return stop <= full * 3 / 4 ? stop : 0;

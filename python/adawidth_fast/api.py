@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from .arrays import is_tensor
 from .backend import Backend, Cost, Result
 from .checks import Metric, Missing, check_metric, one_of, thread_count, whole_number
@@ -40,7 +42,9 @@ def rerank(
     if type(k) is not int or not 0 < k <= MAX_RESULTS:
         k = whole_number("k", k, 1, MAX_RESULTS)
     chosen = _EXACT if plan is None else _plan(plan, backend, k)
-    return backend._rerank(queries, candidates, k, chosen, _skip(missing), thread_count(threads))
+    skip = missing != "raise" and _skip(missing)
+    threads = 0 if threads is None else thread_count(threads)
+    return backend._rerank(queries, candidates, k, chosen, skip, threads)
 
 
 def search(
@@ -136,7 +140,7 @@ def _backend(docs: Any, metric: Metric | None) -> Backend:
     if metric is not None:
         check_metric(metric)
     if not isinstance(docs, Backend):
-        if is_tensor(docs) and docs.is_cuda:
+        if type(docs) is not np.ndarray and is_tensor(docs) and docs.is_cuda:
             from .gpu import CudaMatrix
 
             return CudaMatrix(docs, metric or "ip")
@@ -166,7 +170,5 @@ def _plan(plan: Plan | str, backend: Backend, k: int) -> Plan:
 
 
 def _skip(missing: Missing) -> bool:
-    if missing == "raise":
-        return False
     one_of("missing", missing, ("raise", "skip"))
-    return True
+    return missing == "skip"

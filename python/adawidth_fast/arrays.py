@@ -69,6 +69,8 @@ def as_matrix(value: Any, name: str) -> Array:
 
 def as_documents(value: Any) -> Array:
     """A matrix to read in place. Arrays that would need a copy on every call are refused."""
+    if type(value) is np.ndarray and value.dtype in _FLOATS and value.ndim == 2:
+        return value
     if hasattr(value, "dtype") and hasattr(value, "shape"):
         dtype = value.dtype
         if dtype not in _FLOATS and not str(dtype).endswith((".float16", ".float32", ".float64")):

@@ -1,7 +1,7 @@
 """The CPU back end: hands checked arrays to the core."""
 
 from collections.abc import Set
-from dataclasses import dataclass
+from functools import cache
 from typing import Any, Protocol
 
 import numpy as np
@@ -33,12 +33,11 @@ class IdMap(Protocol):
     def to_ids(self, rows: Rows) -> Array: ...
 
 
-@dataclass(frozen=True, eq=False)
 class View:
     """The documents as one call sees them. `ids` is None where ids are row numbers."""
 
-    documents: _core.Documents
-    ids: IdMap | None
+    def __init__(self, documents: _core.Documents, ids: IdMap | None) -> None:
+        self.documents, self.ids = documents, ids
 
     def shortlists(self, candidates: Any, queries: Array, skip: bool) -> Rows:
         """The candidates' rows, with as many axes as the queries."""
@@ -109,7 +108,8 @@ class CpuBackend(Backend):
         view = self._view
         vectors, prepared, torch = self._queries(queries)
         rows = view.shortlists(candidates, vectors, skip)
-        check_result_size(len(vectors) if vectors.ndim == 2 else 1, k)
+        if vectors.ndim == 2:
+            check_result_size(len(vectors), k)
         found = _core.rerank(
             view.documents, plan._native, vectors, prepared, rows, k, skip, threads
         )
@@ -146,10 +146,15 @@ class CpuBackend(Backend):
         return to_tensor(sums) if torch else sums
 
 
+@cache  # a matrix is wrapped on every call, so this shows in a small one
+def _plain_space(metric: Metric, width: int) -> Space:
+    return Space(None, metric, width)
+
+
 class CpuMatrix(CpuBackend):
     """A user's matrix, read in place."""
 
     def __init__(self, docs: Any, metric: Metric) -> None:
         matrix = as_documents(docs)
         self._view = View(_core.Documents(matrix, metric == "cosine"), None)
-        self._space = Space(None, metric, matrix.shape[1])
+        self._space = _plain_space(metric, matrix.shape[1])

@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import _core
 from ..arrays import Array, Floats, Rows
-from ..cpu import View, check_mask_size
+from ..cpu import IdMap, View, check_mask_size
 from ..plans import Plan
 from .catalog import Catalog
 from .column import Column, Runs
@@ -19,6 +19,8 @@ from .encoder import Chunk, Encoder, rows_at_once
 
 @dataclass(frozen=True, eq=False)
 class Snapshot(View):
+    documents: _core.Documents
+    ids: IdMap | None
     rows: Runs  # fp16, (n, width)
     norms: Runs  # fp32, (n,), rounded up
     sketch: tuple[Floats, Runs, Runs] | None  # scales; int8 first band; int8 other bands
