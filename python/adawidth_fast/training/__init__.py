@@ -32,7 +32,22 @@ def train_adapter(
     seed: int = 0,
     progress: bool | None = None,
 ) -> Adapter:
-    """What `Adapter.train` runs; the arguments are described there."""
+    """Train from the closed form, and return whichever of the two validates better.
+
+    Args:
+        docs: a matrix of documents; a large one is sampled.
+        queries: typical queries. A tenth are held out to validate.
+        qrels: {query row: {document row: grade}}. Without it, the full-width ranking teaches.
+        metric: the one that will score the prefixes.
+        reflections: 256 by default. Fewer rotate a query faster.
+        widths: the prefixes to train, ascending; (32, 64, 128, 256) by default.
+        loss_weights: any of contrastive, scores, geometry, contestable and synthetic; each 1.
+        steps: at most this many; 600 by default.
+        learning_rate: Adam's peak rate; 0.004 by default.
+        device: where torch trains, such as "cuda".
+        seed: decides the sample, the validation split and the batches.
+        progress: show a bar. By default, on a terminal only.
+    """
     require("torch", "train")
     from .trainer import checked_device, train
 
