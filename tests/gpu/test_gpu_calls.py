@@ -77,6 +77,7 @@ def test_a_saved_store_with_added_and_removed_rows(tmp_path):
         gpu.rerank(queries, placed, everyone[:, 1:], 1)
     store.remove([1])
     assert 1 in placed
+    assert_array_equal(placed.to("cpu").ids, placed.ids)
 
 
 def test_prepared_queries_and_numpy_arguments():

@@ -11,10 +11,8 @@ import torch
 from torch import Tensor
 
 from .. import _core
-from ..adapter import Adapter
 from ..arrays import Array
 from ..backend import Prepared
-from ..checks import Metric
 from ..cpu import CpuBackend
 from ..plans import Cascade, Plan, Prefix, Router
 from ..store import Store
@@ -53,10 +51,8 @@ def _upload(view: Snapshot, device: torch.device) -> Corpus:
     removed = None if view.removed is None else torch.from_numpy(view.removed.copy()).to(device)
     sketch = scales = None
     if view.sketch is not None:
-        scales, bands = (
-            torch.from_numpy(view.sketch[0].copy()).to(device),
-            _core.sketch_bands(width),
-        )
+        scales = torch.from_numpy(view.sketch[0].copy()).to(device)
+        bands = _core.sketch_bands(width)
         sketch = torch.empty(bands, size, _core.BAND_BYTES, dtype=torch.int8, device=device)
         for target, runs in zip((sketch[:1], sketch[1:]), view.sketch[1:], strict=True):
             for places, piece in _pieces(runs, device):
@@ -77,12 +73,12 @@ class CudaStore(CudaBackend):
 
     def __init__(self, store: Store, device: Any) -> None:
         device = usable_device(device)
-        self._view = view = store._view
-        self._space, self._dim = view.encoder.space, view.encoder.adapter.dim
+        view = store._view
+        self._host = host = Store(view)
+        self.adapter, self.dim = host.adapter, host.dim
+        self.metric, self.width = host.metric, host.width
+        self._space, self._dim, self._has_sketch = host._space, host.dim, view.sketch is not None
         self._corpus = _upload(view, device)
-        self._has_sketch = view.sketch is not None
-        self._host = CpuBackend()
-        self._host._view, self._host._space = view, self._space
         self._rotation = None
         if self.adapter.reflections:
             self._rotation = Rotation(self.adapter, self.width, device)
@@ -95,7 +91,7 @@ class CudaStore(CudaBackend):
         self._replays = {}
 
     def __len__(self) -> int:
-        return self._view.catalog.live
+        return len(self._host)
 
     def __contains__(self, doc: Any) -> bool:
         return doc in self._host
@@ -108,28 +104,18 @@ class CudaStore(CudaBackend):
         raise TypeError("a CudaStore cannot be pickled; send the Store, and call .to(device) there")
 
     @property
-    def adapter(self) -> Adapter:
-        return self._view.encoder.adapter
-
-    @property
-    def metric(self) -> Metric:
-        return self._space.metric
-
-    @property
-    def dim(self) -> int:
-        return self._dim
-
-    @property
-    def width(self) -> int:
-        return self._space.width
-
-    @property
     def ids(self) -> Array:
-        return self._view.catalog.live_ids
+        return self._host.ids
 
     @property
     def plans(self) -> Mapping[str, Plan]:
-        return MappingProxyType(self._view.plans)
+        return MappingProxyType(self._host.plans)
+
+    def to(self, device: Any) -> Any:
+        """The same documents on another device, or as a new `Store` for "cpu"."""
+        if str(device) != "cpu" and usable_device(device) == self.device:
+            return self
+        return Store(self._host._view).to(device)
 
     def prepare(self, queries: Any, *, threads: int | None = None) -> Prepared:
         """Rotate queries once, for several calls."""
