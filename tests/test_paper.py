@@ -11,7 +11,7 @@ import torch
 from adawidth_fast.formats import Dataset, Split
 from vectors import embeddings, unit
 
-DOCS, QUERIES = embeddings(docs=600, queries=200, dim=136)
+DOCS, QUERIES = embeddings(docs=600, queries=200, dim=160)
 METHODS = (
     "truncation closed-form matryoshka-adaptor smec dime learning-to-select adapter router "
     "adapter+router cascade full"
@@ -67,7 +67,7 @@ def test_every_method_is_run_and_scored_as_trec_eval_would(run, load, monkeypatc
     table = {(row["method"], row["metric"], float(row["width"])): row for row in rows}
     for metric in ("ip", "cosine"):
         assert set(METHODS.split()) <= {row["method"] for row in rows if row["metric"] == metric}
-        for method, width in (("truncation", 32), ("full", 136)):
+        for method, width in (("truncation", 32), ("full", 160)):
             reported = float(table[method, metric, width]["ndcg"])
             assert reported == pytest.approx(trec_ndcg(width, metric), abs=2e-3)
     assert float(table["dime-magnitude", "ip", 32]["bytes"]) > 64
@@ -78,7 +78,7 @@ def test_every_method_is_run_and_scored_as_trec_eval_would(run, load, monkeypatc
 def test_faiss_pipelines_reach_the_exact_result(run):
     rows = run("paper_faiss", "faiss.csv", "--rounds", "1", "--queries", "20")
     for family in ("HNSW", "IVF"):
-        chosen = [r for r in rows if (r["family"], r["system"]) == (family, "prefix 45 + rerank")]
+        chosen = [r for r in rows if (r["family"], r["system"]) == (family, "prefix 53 + rerank")]
         assert max(float(row["recall"]) for row in chosen) > 0.99
 
 
@@ -94,7 +94,7 @@ def test_a_test_split_alone_is_halved_and_own_ids_are_dropped(load):
 
 def test_masks_are_scored_and_counted_on_their_own_coordinates(load):
     protocol, masks = load("reproduction.protocol"), load("reproduction.masks")
-    kept = np.isin(np.arange(136), [0, 31, 32, 135])[None]
+    kept = np.isin(np.arange(160), [0, 31, 32, 135])[None]
     assert protocol.mask_bytes(kept) == 3 * 64
     queries = protocol.Queries(QUERIES[:1], {}, np.arange(600)[None])
     expected = np.argsort(-(unit(DOCS[:, kept[0]]) @ QUERIES[0, kept[0]]))[:10]
