@@ -66,3 +66,11 @@ def test_torch_in_gives_torch_out():
 def test_bad_input_is_named(results, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         fuse(*results, **options)
+
+
+def test_no_id_is_invented():
+    assert fuse(([2.0, 1.0], ["a", -1]), k=2).ids.tolist() == ["a", None]
+    with pytest.raises(IndexError, match="beyond 2"):
+        fuse(([1.0], np.array([2**63 + 5], np.uint64)))
+    with pytest.raises(ValueError, match="rows of unequal length"):
+        fuse(([[1.0], [2.0, 1.0]], [[0], [0, 1]]))

@@ -114,3 +114,14 @@ def test_queries_without_a_positive_are_counted():
 def test_bad_settings(options, message):
     with pytest.raises(ValueError, match=message):
         fit(**options)
+
+
+def test_fitting_can_skip_ids_that_the_store_lacks():
+    ahead = np.pad(CANDIDATES[:200], ((0, 0), (0, 1)), constant_values=len(DOCS))
+    assert aw.Router.fit(STORE, QUERIES[:200], ahead, missing="skip").price == fit(200).price
+    cascade = aw.Cascade.fit(STORE, QUERIES[:200], ahead, missing="skip")
+    assert cascade == aw.Cascade.fit(STORE, QUERIES[:200], CANDIDATES[:200])
+
+
+def test_a_repeat_never_lifts_ndcg_above_one():
+    assert ndcg(np.array([[2, 2, 0]]), {0: {2: 1}}) == 1

@@ -76,3 +76,5 @@ def test_bad_arguments():
         aw.search(QUERIES[0], STORE, allow=[True, False, True])
     with pytest.raises(ValueError, match=r"allow has shape \(1, 2\)"):
         aw.search(QUERIES[0], STORE, allow=[[1, 2]])
+    with pytest.raises(ValueError, match=r"pass allow.astype\(bool\) for a mask"):
+        aw.search(QUERIES[0], STORE, allow=(np.arange(len(DOCS)) > 100).astype(np.uint8))

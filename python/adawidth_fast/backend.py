@@ -68,6 +68,15 @@ class Backend:  # not an ABC, whose isinstance is slow enough to show in a small
     _has_sketch = True  # guides the default widths of a Cascade
 
     @property
+    def metric(self) -> Metric:
+        return self._space.metric
+
+    @property
+    def width(self) -> int:
+        """How many coordinates each document has here."""
+        return self._space.width
+
+    @property
     def plans(self) -> Mapping[str, Plan]:
         return {}
 

@@ -27,7 +27,7 @@ MAX_RESULTS = 2**30  # queries x k: 13 GB of scores and ids
 class IdMap(Protocol):
     """Translates between a user's ids and the rows that the core reads."""
 
-    def to_rows(self, candidates: Any, skip: bool) -> Rows:
+    def to_rows(self, candidates: Any, skip: bool, name: str = ...) -> Rows:
         """-1 for padding. An unknown id is -1 too if `skip`, else IndexError."""
 
     def to_ids(self, rows: Rows) -> Array: ...
@@ -63,7 +63,16 @@ class View:
             raise ValueError(f"allow has shape {given.shape}; pass one list of ids, or one mask")
         if given.dtype == bool:
             return self.masked_rows(given)
-        rows = as_integer_ids(allow, "allow") if self.ids is None else self.ids.to_rows(allow, True)
+        if given.dtype.kind in "iu" and len(given) > 2 and given.min() >= 0 and given.max() <= 1:
+            raise ValueError(
+                f"allow has {len(given)} values, all 0 or 1, so it may be a mask or ids; "
+                "pass allow.astype(bool) for a mask, or distinct ids"
+            )
+        rows = (
+            as_integer_ids(allow, "allow")
+            if self.ids is None
+            else self.ids.to_rows(allow, True, "allow")
+        )
         return np.sort(rows)
 
     def masked_rows(self, mask: Array) -> Rows:

@@ -22,6 +22,9 @@ def replace_file(path: Path, data: bytes) -> None:
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
+    except OSError as error:
+        error.filename, error.filename2 = os.fspath(path), None  # the draft means nothing to users
+        raise
     finally:
         draft.unlink(missing_ok=True)
     sync_folder(path.parent)

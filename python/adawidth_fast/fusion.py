@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from .arrays import Array, is_tensor, to_numpy, to_tensor
+from .arrays import Array, as_integer_ids, is_tensor, to_numpy, to_tensor
 from .backend import Result
 from .checks import one_of, whole_number
 from .cpu import MAX_RESULTS, check_result_size
@@ -86,7 +86,7 @@ def _checked_pairs(results: Sequence[tuple[Any, Any]]) -> list[tuple[Array, Arra
     pairs: list[tuple[Array, Array, Array]] = []
     for at, result in enumerate(results):
         name = f"results[{at}]"
-        scores, ids = (np.atleast_2d(to_numpy(part, name)) for part in result)
+        scores, ids = (_as_table(part, name) for part in result)
         if scores.dtype.kind not in "fiu" or (ids.size and ids.dtype.kind not in "iuUO"):
             raise TypeError(
                 f"{name} has {scores.dtype} scores and {ids.dtype} ids; pass (scores, ids) in "
@@ -102,6 +102,8 @@ def _checked_pairs(results: Sequence[tuple[Any, Any]]) -> list[tuple[Array, Arra
         real = is_hit(ids) & (scores != -np.inf)
         for place in np.argwhere(real & ~np.isfinite(scores))[:1].tolist():
             raise ValueError(f"{name} scores {scores[tuple(place)]} at {place}; pass finite scores")
+        if ids.dtype == np.uint64:
+            ids = as_integer_ids(ids, name)
         pairs.append((scores, ids, real))
     kinds = {_holds_strings(ids[real]) for _, ids, real in pairs if real.any()}
     if len(kinds) > 1:
@@ -111,6 +113,18 @@ def _checked_pairs(results: Sequence[tuple[Any, Any]]) -> list[tuple[Array, Arra
         (scores, np.where(real, ids, ids.dtype.type(0)).astype(str if strings else np.int64), real)
         for scores, ids, real in pairs
     ]
+
+
+def _as_table(values: Any, name: str) -> Array:
+    try:
+        table = to_numpy(values, name)
+    except ValueError as error:
+        if is_tensor(values):
+            raise
+        raise ValueError(f"{name} has rows of unequal length; pad them with -inf and -1") from error
+    if table.dtype.kind == "U" and not isinstance(values, np.ndarray):
+        table = np.array(values, object)  # or a padding -1 would become the string "-1"
+    return np.atleast_2d(table)
 
 
 def _holds_strings(ids: Array) -> bool:

@@ -43,13 +43,15 @@ def positives(qrels: Qrels, queries: int, is_document: Callable[[Any], bool]) ->
 
 
 def query_ndcg(ranking: Sequence[Any], grades: Grades, k: int = 10) -> float:
-    """NDCG@k of distinct ids, best first, with linear gains as in trec_eval."""
+    """NDCG@k of ids, best first, with linear gains as in trec_eval. A repeat counts once."""
 
     def discounted(gains: Sequence[float]) -> float:
         return sum(gain / math.log2(rank + 2) for rank, gain in enumerate(gains[:k]) if gain > 0)
 
     ideal = discounted(sorted(grades.values(), reverse=True))
-    return discounted([grades.get(doc, 0) for doc in ranking[:k]]) / ideal if ideal else 0.0
+    return (
+        discounted([grades.get(doc, 0) for doc in dict.fromkeys(ranking)]) / ideal if ideal else 0.0
+    )
 
 
 def ndcg(ids: Any, qrels: Qrels, k: int = 10) -> NDArray[np.float64]:

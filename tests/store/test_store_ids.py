@@ -178,3 +178,19 @@ def test_a_refused_change_changes_nothing(kind, change, error, message):
     with pytest.raises(error, match=message):
         change(store)
     assert contents(store) == before
+
+
+@pytest.mark.parametrize("none", [[], np.array([], str)])
+def test_a_service_with_string_ids_can_start_empty(none):
+    store = aw.Store.build(ROWS[:0], ids=none)
+    assert aw.rerank(ROWS[0], store, ["a"], k=1, missing="skip").scores == -np.inf
+    store.add(ROWS[0], ids=["a"])
+    assert aw.rerank(ROWS[0], store, ["a"], k=1).ids.tolist() == ["a"]
+
+
+def test_an_emptied_store_still_wants_ids():
+    store = named()
+    store.remove(NAMES)
+    store.compact()
+    with pytest.raises(ValueError, match="this store's ids are strings; pass ids="):
+        store.add(ROWS[0])

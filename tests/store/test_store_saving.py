@@ -1,3 +1,4 @@
+import copy
 import errno
 import multiprocessing
 import os
@@ -55,7 +56,9 @@ def test_open_tries_again_when_a_writer_deletes_its_files(folder, monkeypatch):
     assert contents(aw.Store.open(folder)) == contents(small_store(seed=1))
 
 
-@pytest.mark.parametrize("name", ["thesis.txt", "manifest.json", "sub/rows.bin"])
+@pytest.mark.parametrize(
+    "name", ["thesis.txt", "model.0123456789abcdef.safetensors", "manifest.json", "sub/rows.bin"]
+)
 def test_save_never_replaces_what_is_not_a_store(name, tmp_path):
     file = tmp_path / "mine" / name
     file.parent.mkdir(parents=True)
@@ -208,6 +211,30 @@ def test_stores_that_were_only_built_replace_each_other(tmp_path):
     for store in old, new, old:
         store.save(tmp_path)
         assert contents(aw.Store.open(tmp_path)) == contents(store)
+
+
+def test_a_stale_store_neither_replaces_nor_becomes_a_newer_one(tmp_path):
+    bare, planned = small_store(seed=1), small_store(seed=2)
+    bare.save(tmp_path)
+    pickled = pickle.dumps(bare)
+    planned.save(tmp_path)
+    planned.plans["narrow"] = aw.Prefix(1)
+    newest = small_store(seed=3, path=tmp_path)
+    for call in bare.save, lambda: planned.save(tmp_path), lambda: pickle.loads(pickled):
+        with pytest.raises(WriteConflict, match="replaced it with another store"):
+            call()
+    assert contents(aw.Store.open(tmp_path)) == contents(newest)
+
+
+def test_a_copy_grows_apart_from_its_original():
+    rows = random_rows(6)
+    store = aw.Store.build(rows[:2])
+    for row in rows[2:5]:
+        store.add(row)
+    twin = copy.copy(store)
+    store.add(rows[5])
+    twin.add(-rows[5])
+    assert aw.score(rows[5], store, [5]) == -aw.score(rows[5], twin, [5]) > 0
 
 
 def add_and_save(store, worker):

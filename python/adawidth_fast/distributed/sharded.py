@@ -129,16 +129,8 @@ class ShardedStore(Backend):
         return self._first.adapter
 
     @property
-    def metric(self) -> Metric:
-        return self._space.metric
-
-    @property
     def dim(self) -> int:
         return self._first.dim
-
-    @property
-    def width(self) -> int:
-        return self._space.width
 
     @property
     def ids(self) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import _core
 from ..api import rerank, search
-from ..checks import whole_number
+from ..checks import Missing, whole_number
 from ..cpu import MAX_RESULTS
 from .base import Plan
 from .cascade import Cascade
@@ -29,7 +29,13 @@ def default_widths(width: int, sketch: bool) -> tuple[int, ...]:
 
 
 def fit_cascade(
-    store: Any, queries: Any, candidates: Any, k: int, recall: float, widths: Sequence[int] | None
+    store: Any,
+    queries: Any,
+    candidates: Any,
+    k: int,
+    recall: float,
+    widths: Sequence[int] | None,
+    missing: Missing,
 ) -> Cascade:
     queries = prepare_sample(store, queries)
     k = whole_number("k", k, 1, MAX_RESULTS)
@@ -44,7 +50,7 @@ def fit_cascade(
         if candidates is None:
             found = search(queries, store, k, plan=plan)
         else:
-            found = rerank(queries, store, candidates, k, plan=plan)
+            found = rerank(queries, store, candidates, k, plan=plan, missing=missing)
         return [set(row) - {-1, None} for row in found.ids.tolist()]
 
     exact = hits(None)

@@ -9,6 +9,7 @@ from typing import Any
 
 from .. import _core
 from ..backend import Space
+from ..checks import Missing
 from .base import Exact, Plan, check_fitted_space
 
 
@@ -36,6 +37,7 @@ class Cascade(Plan):
         recall: float = 0.99,
         *,
         widths: Sequence[int] | None = None,
+        missing: Missing = "raise",
     ) -> Cascade:
         """Find the smallest margin whose expected recall against `Exact()` meets the target.
 
@@ -47,10 +49,11 @@ class Cascade(Plan):
             k: the k that the plan will run at.
             recall: the share of the exact top k to return, on average.
             widths: where to gate. By default, at the ends of the sketch's first bands.
+            missing: as for `rerank`.
         """
         from .calibration import fit_cascade
 
-        return fit_cascade(store, queries, candidates, k, recall, widths)
+        return fit_cascade(store, queries, candidates, k, recall, widths, missing)
 
     @cached_property
     def _native(self) -> _core.Plan:

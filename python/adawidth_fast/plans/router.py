@@ -10,6 +10,7 @@ from typing import Any
 from .. import _core
 from ..arrays import Array, Floats
 from ..backend import Space
+from ..checks import Missing
 from ..qrels import Qrels
 from .base import Plan, check_fitted_space
 
@@ -40,6 +41,7 @@ class Router(Plan):
         *,
         rho: float | None = None,
         widths: Sequence[int] | None = None,
+        missing: Missing = "raise",
     ) -> Router:
         """Fit the trees, and the price that meets a budget. Needs scikit-learn; serving does not.
 
@@ -51,10 +53,11 @@ class Router(Plan):
             mean_width: the budget. By default midway between the first two widths, so 96.
             rho: the share of queries to widen, as the budget instead.
             widths: the first stage's width and those to widen to; (64, 128, 256) by default.
+            missing: as for `rerank`.
         """
         from .routing import fit_router
 
-        return fit_router(store, queries, candidates, qrels, mean_width, rho, widths)
+        return fit_router(store, queries, candidates, qrels, mean_width, rho, widths, missing)
 
     @cached_property
     def _native(self) -> _core.Plan:

@@ -8,7 +8,7 @@ import numpy as np
 from .. import _core
 from ..api import rerank
 from ..arrays import Array, Floats, is_tensor
-from ..checks import require
+from ..checks import Missing, require
 from ..qrels import Grades, Qrels, ndcg, positives
 from .base import Prefix
 from .fitting import bisect, checked_number, checked_widths, prepare_sample
@@ -89,7 +89,7 @@ def _labels(store: Any, queries: Any, candidates: Any, qrels: Qrels | None) -> d
     if qrels is not None:
         return positives(qrels, len(queries), store.__contains__)
     # Real labels mostly sit at the very top of the full ranking, so the teacher's grades do too.
-    teacher = rerank(queries, store, candidates, CUTOFF).ids.tolist()
+    teacher = rerank(queries, store, candidates, CUTOFF, missing="skip").ids.tolist()
     return {
         query: {doc: 2.0**-rank for rank, doc in enumerate(ids) if doc not in (-1, None)}
         for query, ids in enumerate(teacher)
@@ -124,6 +124,7 @@ def fit_router(
     mean_width: float | None,
     rho: float | None,
     widths: Sequence[int] | None,
+    missing: Missing,
 ) -> Router:
     queries = prepare_sample(store, queries)
     full = store._space.width
@@ -145,7 +146,7 @@ def fit_router(
         raise ValueError(f"mean_width={mean_width} and rho={rho} both set the budget; pass one")
 
     rankings = [
-        rerank(queries, store, candidates, _core.ROUTER_DEPTH, plan=Prefix(width))
+        rerank(queries, store, candidates, _core.ROUTER_DEPTH, plan=Prefix(width), missing=missing)
         for width in ladder
     ]
     labels = _labels(store, queries, candidates, qrels)

@@ -73,7 +73,12 @@ class Catalog:
     def to_rows(self, candidates: Any, skip: bool, name: str = "candidates") -> Rows:
         """-1 for padding. An unknown id is -1 too if `skip`, else IndexError."""
         if self.kind != "strings":
-            candidates = as_integer_ids(candidates, name)
+            try:
+                candidates = as_integer_ids(candidates, name)
+            except TypeError:
+                if self.size or self.next_number:
+                    raise
+                return replace(self, kind="strings").to_rows(candidates, skip, name)  # no kind yet
             found = self._native.find_integers(candidates)
         else:
             while (read := self._native.find_strings(candidates)) is None:
@@ -105,10 +110,10 @@ class Catalog:
         return self.live_rows if self.ids_are_rows else read_only(self.to_ids(self.live_rows))
 
     def suited_to(self, ids: Any) -> Catalog:
-        """A store that has never had a row takes the kind of the first ids that it is given."""
-        if self.size or self.next_number:
+        """A store without rows takes the kind of the first ids that it is given."""
+        if self.size or self.next_number or ids is None or (self.kind != "rows" and not len(ids)):
             return self
-        return replace(self, kind="rows" if ids is None else kind_of(ids))
+        return replace(self, kind=kind_of(ids))
 
     def without(self, rows: Rows) -> Catalog:
         """With these live rows removed; -1 is ignored."""

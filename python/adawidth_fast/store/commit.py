@@ -181,7 +181,8 @@ def _check_replaceable(folder: Path) -> None:
     if (text := read_text(folder)) is not None and describes_a_store(text):
         return
     ours = set(filter(_is_disposable, names))
-    if foreign := names - ours - ({MANIFEST} if ours else set()):
+    damaged_store = any(name.startswith("rows.") for name in ours)
+    if foreign := names - ours - ({MANIFEST} if damaged_store else set()):
         raise FileExistsError(f"{folder} is not a store, and holds {min(foreign)}; {remedy}")
 
 

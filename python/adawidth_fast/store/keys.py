@@ -40,7 +40,10 @@ def as_new_ids(ids: Any) -> Any:
 
 
 def kind_of(ids: Any) -> IdKind:
-    return "strings" if len(ids) and isinstance(ids[0], str) else "integers"
+    if len(ids) and isinstance(ids[0], bytes):
+        raise TypeError(f"ids[0] is {bytes(ids[0])!r}; decode the ids to strings first")
+    strings = isinstance(ids[0], str) if len(ids) else np.asarray(ids).dtype.kind in "UO"
+    return "strings" if strings else "integers"
 
 
 def checked_integers(ids: Any) -> Rows:
@@ -101,5 +104,5 @@ def _string_or_padding(item: Any, place: str) -> str | None:
         return None
     raise TypeError(
         f"{place} is {item!r} but this store has string ids; pass strings, with None or -1 for "
-        "padding (store.ids[rows] turns row numbers into ids)"
+        "padding"
     )

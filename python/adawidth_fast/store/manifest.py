@@ -19,7 +19,11 @@ MANIFEST = "manifest.json"
 FORMAT = "adawidth-store"
 VERSION = 1
 
-DATA_FILE = re.compile(r"[a-z-]+\.[0-9a-f]{16}\.(bin|safetensors)")
+# Only the names that we write, since files that match and are no longer used get deleted.
+DATA_FILE = re.compile(
+    r"(rows|norms|sketch-(head|rest|scales)|removals|keys|text|table)\.[0-9a-f]{16}\.bin"
+    r"|(adapter|plan)\.[0-9a-f]{16}\.safetensors"
+)
 _LARGEST_MANIFEST = 2**24
 
 

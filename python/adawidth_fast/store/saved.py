@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import threading
 import weakref
@@ -65,6 +66,8 @@ class SavedStore(CpuBackend):
         vars(self).update(_view=view, _space=view.encoder.space, _has_sketch=bool(view.sketch))
 
     def _edit(self, view: Snapshot, touched: Array | None = None) -> None:
+        if self._home is not None and view.plans is not self._view.plans:
+            self._only_built = False
         if touched is not None and len(touched):
             self._only_built = False
             if self._home is not None:
@@ -110,6 +113,7 @@ class SavedStore(CpuBackend):
             raise ValueError("this store has not been saved yet; pass a path, such as 'docs.aw'")
         folder = as_folder(self.path if path is None else path)
         with self._lock, committing(folder) as commit:
+            self._only_built &= path is not None  # only a named path asks to replace what is there
             if self._home is not None and not self._is_home(folder):
                 self._verify_mapped()
                 commit.publish(write_whole(commit, self._view, new_token()))
@@ -186,6 +190,9 @@ class SavedStore(CpuBackend):
         if home := self._home:
             (home if home.mapped else load(home.folder)).verify()
 
+    def __copy__(self: S) -> S:
+        return copy.deepcopy(self)  # two stores must not append into one column's spare room
+
     def __reduce__(self) -> tuple[Any, tuple[Any, ...]]:
         """A saved store travels as its path and its unsaved changes, so workers share its pages."""
         with self._lock:
@@ -203,9 +210,9 @@ class SavedStore(CpuBackend):
         store = cls.open(folder, private_band=band)
         home = store._home
         assert home is not None
+        if home.manifest.lineage != lineage:
+            raise conflict(home, "replaced it with another store")
         if changes:
-            if home.manifest.lineage != lineage:
-                raise conflict(home, "replaced it with another store")
             store._edit(changes.applied_to(home), changes.ids)
             store._edit(store._view, changes.removed)
         return store

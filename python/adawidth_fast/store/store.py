@@ -87,18 +87,9 @@ class Store(SavedStore):
         return self._view.encoder.adapter
 
     @property
-    def metric(self) -> Metric:
-        return self._space.metric
-
-    @property
     def dim(self) -> int:
         """The dimension of queries, and of documents before they are stored."""
         return self.adapter.dim
-
-    @property
-    def width(self) -> int:
-        """How many rotated coordinates are stored."""
-        return self._space.width
 
     @property
     def plans(self) -> MutableMapping[str, Plan]:
