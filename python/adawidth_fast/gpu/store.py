@@ -76,7 +76,6 @@ class CudaStore(CudaBackend):
         view = store._view
         self._host = host = Store(view)
         self.adapter, self.dim = host.adapter, host.dim
-        self.metric, self.width = host.metric, host.width
         self._space, self._dim, self._has_sketch = host._space, host.dim, view.sketch is not None
         self._corpus = _upload(view, device)
         self._rotation = None
