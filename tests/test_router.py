@@ -46,9 +46,12 @@ def test_rho_is_the_share_widened(rho):
 
 @pytest.mark.parametrize("mean_width", [64, 70, 200, 256])
 def test_a_budget_is_met_even_where_no_query_gains(mean_width):
-    unreachable = {q: {int(np.setdiff1d(np.arange(101), CANDIDATES[q])[0]): 1} for q in range(500)}
-    plan = fit(500, unreachable, mean_width=mean_width)
-    assert widths_of(plan)[:500].mean() == pytest.approx(mean_width, rel=0.05)
+    near = QUERIES[:500] + 0.2 * DOCS[500:1000]  # wins at every width
+    store = aw.Store.build(np.concatenate([near, DOCS[1000:1500]]), metric="cosine")
+    pairs = np.arange(1000).reshape(2, 500).T
+    plan = aw.Router.fit(store, QUERIES[:500], pairs, mean_width=mean_width)
+    widths = aw.explain(QUERIES[:500], store, pairs, plan=plan).mean_width
+    assert widths.mean() == pytest.approx(mean_width, rel=0.05)
 
 
 @pytest.mark.parametrize("metric", ["ip", "cosine"])

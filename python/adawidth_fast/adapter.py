@@ -79,7 +79,8 @@ class Adapter:
         """Train the rotation so that prefixes rank well. Needs torch; serving the result does not.
 
         `qrels` is {query row: {document row: grade}}; without it, the full-width ranking teaches.
-        The options are those of `adawidth_fast.training.train_adapter`.
+        `adawidth_fast.training.train_adapter` describes the options: reflections, widths,
+        loss_weights, steps, learning_rate, device, seed and progress.
         """
         require("torch", "train")
         from .training import train_adapter

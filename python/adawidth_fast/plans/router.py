@@ -49,7 +49,8 @@ class Router(Plan):
             store: the store that the plan will run on.
             queries: a sample like those to come, and not used to train the adapter.
             candidates: their shortlists.
-            qrels: {query row: {document id: grade}}. Without it, the full-width ranking teaches.
+            qrels: {query row: {document id: grade}}. The full-width ranking teaches as well, or
+                alone if there are no labels.
             mean_width: the budget. By default midway between the first two widths, so 96.
             rho: the share of queries to widen, as the budget instead.
             widths: the first stage's width and those to widen to; (64, 128, 256) by default.

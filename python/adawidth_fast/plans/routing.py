@@ -19,6 +19,7 @@ MIN_QUERIES = 50
 DEPTH = 3
 TREES = 30
 _SPLITS = 2**DEPTH - 1
+_TOP_SCORE, _TOP_GAP = 0, 6  # places among the features
 
 Tree = tuple[Array, Floats, Floats]  # features, thresholds and leaves of a complete binary tree
 
@@ -85,9 +86,7 @@ def _tie_breaker(values: Floats, feature: int, size: float) -> Tree:
     return features, thresholds, leaves
 
 
-def _labels(store: Any, queries: Any, candidates: Any, qrels: Qrels | None) -> dict[int, Grades]:
-    if qrels is not None:
-        return positives(qrels, len(queries), store.__contains__)
+def _teacher(store: Any, queries: Any, candidates: Any) -> dict[int, Grades]:
     # Real labels mostly sit at the very top of the full ranking, so the teacher's grades do too.
     teacher = rerank(queries, store, candidates, CUTOFF, missing="skip").ids.tolist()
     return {
@@ -149,19 +148,25 @@ def fit_router(
         rerank(queries, store, candidates, _core.ROUTER_DEPTH, plan=Prefix(width), missing=missing)
         for width in ladder
     ]
-    labels = _labels(store, queries, candidates, qrels)
+    teacher = _teacher(store, queries, candidates)
+    labels = teacher if qrels is None else positives(qrels, len(queries), store.__contains__)
     if len(labels) < MIN_QUERIES:
         raise ValueError(
             f"a Router needs at least {MIN_QUERIES} queries with candidates and a positive label, "
             f"but there are {len(labels)}; pass more (thousands are best)"
         )
     features, labelled = ranking_features(rankings[0].scores), sorted(labels)
-    first, *wider = (ndcg(ranking.ids, labels, CUTOFF)[labelled] for ranking in rankings)
+    # A query's few labels make its gain noisy. Averaging in the teacher's routes better even as
+    # judged by labels.
+    first, *wider = (
+        (ndcg(ranking.ids, labels, CUTOFF) + ndcg(ranking.ids, teacher, CUTOFF))[labelled] / 2
+        for ranking in rankings
+    )
     forests = [
         [
             *export_trees(boost(features[labelled], quality - first)),
-            _tie_breaker(features, 0, 1e-8 * coordinates),
-            _tie_breaker(features, features.shape[1] - 1, 1e-8 * coordinates / 2**DEPTH),
+            _tie_breaker(features, _TOP_SCORE, 1e-8 * coordinates),
+            _tie_breaker(features, _TOP_GAP, 1e-8 * coordinates / 2**DEPTH),
         ]
         for quality, coordinates in zip(wider, extra[1:], strict=True)
     ]
