@@ -1,10 +1,10 @@
 """Times TwoPass beside pgvector's single pass and a truncated two-pass, at equal recall.
 
 python benchmarks/pgvector_search.py prepare DATA.npz FOLDER [--rows N] [--queries N]
-python benchmarks/pgvector_search.py warm|cold|filtered DATA.npz FOLDER
+python benchmarks/pgvector_search.py tuned|warm|cold|filtered DATA.npz FOLDER
 
 DATA.npz holds docs, train_queries and test_queries. FOLDER keeps a private PostgreSQL cluster, and
-results.json. `prepare` loads, builds and tunes; the other steps only time queries. Linux only.
+results.json. `prepare` loads and builds, and finds each method's settings. Linux only.
 """
 
 import argparse
@@ -106,16 +106,15 @@ def spread(values):
 
 
 def prepare(folder, data, docs, results):
-    train, test = data["train_queries"], data["test_queries"]
     with connected(folder, **BUILDING) as conn:
         if "build_seconds" not in results:
             results["build_seconds"] = load(conn, data["docs"][: len(docs)])
-        log, phases = logging.getLogger("adawidth_fast.pgvector"), Phases(conn)
-        log.setLevel(logging.INFO)
-        log.addHandler(phases)
-        index = TwoPass.install(conn, "chunks", recall=0.99, passes=2, queries=train)
-        log.removeHandler(phases)
-        if len(phases.seconds) == 4:  # nothing was there to resume
+        if conn.execute("SELECT to_regclass('chunks_embedding_prefix_hnsw')").fetchone() == (None,):
+            log, phases = logging.getLogger("adawidth_fast.pgvector"), Phases(conn)
+            log.setLevel(logging.INFO)
+            log.addHandler(phases)
+            TwoPass.install(conn, "chunks", recall=0.99, passes=2, queries=data["train_queries"])
+            log.removeHandler(phases)
             backfill, prefix, _ = np.diff(phases.seconds).round(1)
             results["build_seconds"] |= {"backfill": backfill, "prefix": prefix}
         conn.execute("VACUUM ANALYZE")
@@ -124,32 +123,33 @@ def prepare(folder, data, docs, results):
             name: conn.execute("SELECT pg_relation_size(%s) / 2^20", [name]).fetchone()[0]
             for name in sizes.split()
         }
+        index = TwoPass.open(conn, "chunks")
         for target in TARGETS:
-            results[str(target)] = {
-                **delivered(conn, index, target, data, docs),
-                "plans": equal_recall_plans(conn, index, target, test, docs),
-            }
+            plans = equal_recall_plans(conn, index, target, data["test_queries"], docs)
+            results[str(target)] = {"plans": plans}
 
 
-def delivered(conn, index, target, data, docs):
+def tuned(folder, data, docs, results):
     """What tune chooses, with real queries and without, and the recall that unseen ones get."""
-    found, passes = {}, "auto"
-    for name, queries in ("tuned", data["train_queries"]), ("tuned_blind", None):
-        with conn.transaction(force_rollback=True):  # keeps the indexes that lose
-            plan = index.tune(target, passes=passes, queries=queries)
-            passes = plan.passes
-            found[name] = {"passes": plan.passes, "plan": str(plan)}
-            for part in data.keys() & {"test_queries", "question_queries"}:
-                unseen = data[part]
-                found[name][part] = recall_of(lambda q: index.search(q).ids, unseen, docs)
-    return found
+    with connected(folder) as conn:
+        index = TwoPass.open(conn, "chunks")
+        for target in TARGETS:
+            passes = "auto"
+            for name, queries in ("tuned", data["train_queries"]), ("tuned_blind", None):
+                with conn.transaction(force_rollback=True):  # keeps the indexes that lose
+                    plan = index.tune(target, passes=passes, queries=queries)
+                    passes = plan.passes
+                    results[str(target)][name] = {"plan": str(plan)} | {
+                        part: recall_of(lambda query: index.search(query).ids, data[part], docs)
+                        for part in data.keys() & {"test_queries", "question_queries"}
+                    }
 
 
 def equal_recall_plans(conn, index, target, test, docs):
     """Every method at its cheapest settings that reach the target on the timed queries."""
     session, record = index._session, index._record.reload(index._session)
     found = survey(session, record.table, K, test.astype(np.float32))
-    tuning = session, record.table, found, target, 0
+    tuning = session, record.table, found, target, False
     candidates = {
         "single": Tuner(*tuning).calibrate(replace(record.plan, passes=1)),
         "ours_two": Tuner(*tuning).calibrate(replace(record.plan, passes=2)),
@@ -161,7 +161,7 @@ def equal_recall_plans(conn, index, target, test, docs):
     chosen = {}
     for name, plans in candidates.items():
         timed = [
-            (np.median(milliseconds(contender(conn, name, plan), test[:200])), plan)
+            (np.median(milliseconds(contender(conn, name, plan), test[:100])), plan)
             for plan in map(asdict, plans)
         ]
         if timed:
@@ -224,7 +224,7 @@ def filtered(folder, data, docs, results):
 
 
 def main():
-    steps = {step.__name__: step for step in (prepare, warm, cold, filtered)}
+    steps = {step.__name__: step for step in (prepare, tuned, warm, cold, filtered)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("step", choices=steps)
     parser.add_argument("data", type=Path)

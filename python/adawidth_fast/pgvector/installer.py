@@ -15,7 +15,7 @@ from .tuning import Tuner
 
 _INLINE_BYTES = 2000  # PostgreSQL moves a longer value out of its row
 _PAGE_BYTES = 8000
-_HANDICAP = 1.05  # each further pass must earn its upkeep
+_HANDICAP = 1.1  # each further pass must earn its upkeep
 
 log = logging.getLogger(__package__)
 

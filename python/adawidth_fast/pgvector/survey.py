@@ -33,8 +33,8 @@ class Survey:
         return float(norms(self.sample).max(initial=0)) or 1.0
 
     def miss_rate(self, recall: float) -> float:
-        """The share of true neighbours that tuning may lose; less on stand-ins for queries."""
-        return (1 - recall) / (1 if self.real else 1.5)
+        """The share of true neighbours that tuning may lose, leaving a margin for other queries."""
+        return (1 - recall) / (1.5 if self.real else 3)
 
 
 def survey(session: Session, table: Table, k: int, given: Floats | None) -> Survey:
@@ -94,8 +94,8 @@ def choose_width(
             len(row) + 1 - np.searchsorted(np.sort(row), row[true], "right")
             for row, true in zip(scores, neighbours, strict=True)
         ]
-        # The graph search gets the other half of the misses.
-        multiple = float(np.quantile(ranks, 1 - found.miss_rate(recall) / 2)) / k
+        # The graph search gets the rest of the misses.
+        multiple = float(np.quantile(ranks, 1 - 0.75 * found.miss_rate(recall))) / k
         if multiple <= 2:
             break
     return tried, multiple

@@ -16,6 +16,7 @@ from .survey import Survey
 from .table import Table
 
 _DEEPEST = 8000  # rows of a first pass, or 8 k if that is more
+_STANDARD_ERRORS = 3
 _TIMED_QUERIES = 200
 
 
@@ -25,7 +26,11 @@ class Tuner:
     table: Table
     survey: Survey
     recall: float
-    standard_errors: float = 3  # by which the tuning queries must clear the recall
+    margin: bool = True  # without one, the recall holds for the survey's queries only
+
+    @property
+    def _allowed(self) -> float:
+        return self.survey.miss_rate(self.recall) if self.margin else 1 - self.recall
 
     def calibrate(self, plan: SearchPlan) -> list[SearchPlan]:
         """Cheap settings of `plan`'s method that reach the recall; none if it is out of reach."""
@@ -80,8 +85,7 @@ class Tuner:
 
     def _attempt(self, plan: SearchPlan, depth: int) -> SearchPlan | None:
         """The shortest shortlist that reaches the recall when the graph is searched this deep."""
-        plan, found = _at_depth(plan, depth), self.survey
-        allowed = found.miss_rate(self.recall)
+        plan, found, allowed = _at_depth(plan, depth), self.survey, self._allowed
         longest = plan.k if plan.passes == 1 and depth <= MAX_EF_SEARCH else depth
         # Scoring rows is dear, so list few unless true neighbours still turn up late in the list.
         length = longest if depth > MAX_EF_SEARCH else min(longest, 6 * plan.k)
@@ -94,15 +98,22 @@ class Tuner:
         misses = 1 - hits.cumsum(axis=1, dtype=np.float32)[:, plan.k - 1 :] / found.expected
         # As if one more query had missed a neighbour, so that a clean run proves only so much.
         variance = misses.var(axis=0) + 1 / (found.expected**2 * len(misses))
-        bound = misses.mean(axis=0) + self.standard_errors * np.sqrt(variance / len(misses))
+        bound = misses.mean(axis=0) + self.margin * _STANDARD_ERRORS * np.sqrt(
+            variance / len(misses)
+        )
         enough = np.flatnonzero((bound <= 1 - self.recall) & (misses.mean(axis=0) <= allowed))
-        return replace(plan, shortlist=plan.k + int(enough[0])) if len(enough) else None
+        if not len(enough):
+            return None
+        shortlist = plan.k + int(enough[0])
+        if plan.passes > 1 and not found.real:
+            shortlist *= 2  # real queries have more of their length outside the prefix than rows do
+        return replace(_at_depth(plan, max(depth, shortlist)), shortlist=shortlist)
 
     def _listed_hits(self, plan: SearchPlan, length: int) -> Array:
         """Where each query's true neighbours are in its list. Stops once too many are missing."""
         found, statement = self.survey, self.shortlist_scores(plan)
         hits = np.zeros((len(found.queries), length), bool)
-        spare = found.miss_rate(self.recall) * found.expected * len(hits)
+        spare = self._allowed * found.expected * len(hits)
         with self.session.rolled_back():
             self.session.set_locally(statements.settings(plan, plan.k) | statements.PLAN_ONCE)
             for number, row in enumerate(hits):
