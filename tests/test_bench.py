@@ -26,7 +26,16 @@ def test_the_command_takes_a_users_vectors(tmp_path, capsys):
         main(arguments)
     assert "holds no queries; pass some with --queries" in capsys.readouterr().err
     with pytest.raises(SystemExit, match="0"):
-        main([*arguments, "--queries", str(tmp_path / "queries.npy")])
+        main(
+            [
+                *arguments,
+                "--queries",
+                str(tmp_path / "queries.npy"),
+                "--plot",
+                str(tmp_path / "a.svg"),
+            ]
+        )
+    assert "<svg" in (tmp_path / "a.svg").read_text("utf-8")
     printed = capsys.readouterr()
     assert "600 x 48, 20 candidates" in printed.err
     assert "Faiss by index" in printed.out

@@ -7,7 +7,7 @@ import typer
 
 from .. import _core
 from .options import K
-from .output import console, note, table
+from .output import check_folder_of, console, note, table
 
 _ROW_VALUES = 2**27  # by default: far past any cache, and about 3 GB with every peer's copy
 
@@ -29,11 +29,17 @@ def bench(
     depth: Annotated[int, typer.Option(min=1, help="Candidates for each query.")] = 500,
     k: K = 10,
     batch: Annotated[int, typer.Option(min=1, help="Queries in a call.")] = 1000,
+    plot: Annotated[Path | None, typer.Option(help="Also draw the times, as .png or .svg.")] = None,
 ) -> None:
     """Time each plan beside Faiss, SimSIMD, NumPy and torch, on one thread."""
     from ..bench import Workload, headline
+    from ..bench.chart import save_chart
     from ..formats import read_vectors
+    from ..tuning.plot import plot_format
 
+    if plot:
+        check_folder_of(plot)
+        plot_format(plot)
     if queries and not docs:
         raise ValueError("--queries needs the documents too; pass their .npy file first")
     if docs and not queries and docs.suffix.lower() != ".npz":
@@ -44,13 +50,15 @@ def bench(
         work = Workload.of(vectors[:rows], read_vectors(queries, "queries"), rows, depth, k)
     else:
         work = Workload.load(docs, rows, depth, k)
-    note(
-        f"{docs or 'synthetic vectors'}: {work.rows:,} x {work.docs.shape[1]}, "
+    title = (
+        f"{docs.stem if docs else 'synthetic vectors'}: {work.rows:,} x {work.docs.shape[1]}, "
         f"{work.depth} candidates, k = {work.k}, {min(batch, len(work.queries))} queries a call, "
         f"one thread, {_core.isa()}"
     )
+    note(title)
+    lines = headline(work, batch)
     results = table("", "µs", "spread", "speed-up", "recall", "kB", "floor")
-    for line in headline(work, batch):
+    for line in lines:
         results.add_row(
             line.name,
             f"{line.time.median * 1e6:.1f}",
@@ -64,3 +72,5 @@ def bench(
     print("µs: the median for a query; its spread is the 20th to the 80th percentile.")
     print("speed-up: over the fastest peer installed. Panorama's number is its levels.")
     print("floor: µs to merely touch the same bytes, with no rotation and no arithmetic.")
+    if plot:
+        save_chart(lines, title, plot)
