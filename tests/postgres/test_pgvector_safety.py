@@ -28,7 +28,7 @@ def test_row_level_security_acts_in_the_first_pass(conn, new_role, passes):
         CREATE POLICY tenants ON chunks USING (tenant < (SELECT cutoff()));
         GRANT SELECT ON chunks, allowed TO {reader}"""
     )
-    for below in 0, 1, 70:
+    for below in 0, 1, 95:
         conn.execute(f"UPDATE allowed SET below = {below}")
         visible = ROWS[below > ROWS % 100]
         with chunks.explained(conn) as used:
@@ -37,11 +37,11 @@ def test_row_level_security_acts_in_the_first_pass(conn, new_role, passes):
             found = index.search(UNSEEN[:20]).ids
             assert set(found.flat) <= (set(visible) or {-1})
             assert chunks.call(conn, UNSEEN[0]) == [key for key in found[0] if key >= 0]
-            assert (index.search(UNSEEN[0], where={"tenant": 80}).ids == -1).all()
+            assert (index.search(UNSEEN[0], where={"tenant": 99}).ids == -1).all()
             if passes > 1:
                 assert one(conn, "SELECT count(*) FROM chunks_embedding_prefixes") == len(visible)
             conn.execute("RESET ROLE")
-        assert bool(used & {PREFIX_INDEX, FULL_INDEX}) == (below == 70)
+        assert bool(used & {PREFIX_INDEX, FULL_INDEX}) == (below == 95)
         if below:
             expected = exact(UNSEEN[:20], among=visible)[1]
             assert recall(found, expected) >= (1 if below == 1 else 0.85)

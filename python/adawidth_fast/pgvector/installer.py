@@ -55,8 +55,7 @@ class Installer:
         if layout and (refit or layout.rows < min(SMALL_TABLE, found.rows / 2)):
             self.drop_prefixes()
 
-        few = min(max(SMALL_TABLE, found.rows // 50), 20 * SMALL_TABLE)
-        plan = SearchPlan(k=options.k, exact_rows=few)
+        plan = SearchPlan(k=options.k)
         if options.passes == 0 or options.recall == 1:
             plan = replace(plan, reason="as asked")
         elif options.passes == "auto" and found.rows <= SMALL_TABLE:

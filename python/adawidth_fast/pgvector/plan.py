@@ -1,5 +1,6 @@
 """What was asked for, what was built, and how searches then run."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -11,6 +12,12 @@ METHODS = ("exact scan", "single pass", "two passes", "three passes")
 
 # What a full-width index holds: the column, its cast to halfvec, or Table.halved of it.
 IndexForm = Literal["column", "cast", "halved"]
+
+
+def exact_rows(rows: int, ef_search: int) -> int:
+    """Up to here, scanning a filter's rows beats walking the graph past all the others."""
+    crossover = 2 * math.isqrt(rows * ef_search)
+    return min(max(SMALL_TABLE, rows // 50, crossover), 20 * SMALL_TABLE)
 
 
 @dataclass(frozen=True)

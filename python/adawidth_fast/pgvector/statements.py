@@ -83,6 +83,8 @@ def search_function(table: Table, plan: SearchPlan, name: sql.Composable) -> sql
     which policies may need, and so qualifies its own names. Its SET clauses end with the call.
     """
     clauses = settings(plan, plan.k) | PLAN_ONCE
+    if plan.shortlist < plan.ef_search:
+        clauses["hnsw.iterative_scan"] = "off"  # until needed: its bookkeeping slows deep searches
     return table.sql(
         """CREATE OR REPLACE FUNCTION {name}(
             query {pgv}.vector, k integer DEFAULT 10, filter jsonb DEFAULT NULL
@@ -107,14 +109,13 @@ def _function_body(table: Table, plan: SearchPlan) -> sql.Composed:
         END IF;
         IF filter IS NULL AND NOT pg_catalog.row_security_active({regclass}) THEN
             RETURN QUERY {indexed};
-            IF NOT FOUND THEN RETURN QUERY {exact}; END IF;
-            RETURN;
-        END IF;""",
+            IF FOUND THEN RETURN; END IF;
+        END IF;
+        PERFORM pg_catalog.set_config('hnsw.iterative_scan', 'relaxed_order', true);""",
         tuned_k=plan.k,
         most=MAX_EF_SEARCH,
         ef_search=plan.ef_search,
         indexed=_indexed(table, plan, EVERY_ROW, plan.shortlist),
-        exact=exact(table, EVERY_ROW),
     )
     return table.sql(
         """#variable_conflict use_column

@@ -10,7 +10,7 @@ from psycopg import sql
 
 from ..arrays import Array
 from . import statements
-from .plan import MAX_EF_SEARCH, SearchPlan
+from .plan import MAX_EF_SEARCH, SearchPlan, exact_rows
 from .session import Session
 from .survey import Survey
 from .table import Table
@@ -50,7 +50,7 @@ class Tuner:
         return [best, other] if other else [best]
 
     def deepest(self, plan: SearchPlan) -> SearchPlan:
-        return _at_depth(plan, max(_DEEPEST, 8 * plan.k))
+        return self._at_depth(plan, max(_DEEPEST, 8 * plan.k))
 
     def measured(self, plan: SearchPlan) -> SearchPlan:
         """`plan` with the recall that its search function gives from end to end."""
@@ -85,7 +85,7 @@ class Tuner:
 
     def _attempt(self, plan: SearchPlan, depth: int) -> SearchPlan | None:
         """The shortest shortlist that reaches the recall when the graph is searched this deep."""
-        plan, found, allowed = _at_depth(plan, depth), self.survey, self._allowed
+        plan, found, allowed = self._at_depth(plan, depth), self.survey, self._allowed
         longest = plan.k if plan.passes == 1 and depth <= MAX_EF_SEARCH else depth
         # Scoring rows is dear, so list few unless true neighbours still turn up late in the list.
         length = longest if depth > MAX_EF_SEARCH else min(longest, 6 * plan.k)
@@ -107,7 +107,7 @@ class Tuner:
         shortlist = plan.k + int(enough[0])
         if plan.passes > 1 and not found.real:
             shortlist *= 2  # real queries have more of their length outside the prefix than rows do
-        return replace(_at_depth(plan, max(depth, shortlist)), shortlist=shortlist)
+        return replace(self._at_depth(plan, max(depth, shortlist)), shortlist=shortlist)
 
     def _listed_hits(self, plan: SearchPlan, length: int) -> Array:
         """Where each query's true neighbours are in its list. Stops once too many are missing."""
@@ -139,6 +139,6 @@ class Tuner:
     def _search(self, statement: str, query: Array, k: int) -> list[Any]:
         return self.session.cursor.execute(statement, (query, k)).fetchall()
 
-
-def _at_depth(plan: SearchPlan, depth: int) -> SearchPlan:
-    return replace(plan, ef_search=min(depth, MAX_EF_SEARCH), shortlist=depth)
+    def _at_depth(self, plan: SearchPlan, depth: int) -> SearchPlan:
+        few = exact_rows(self.survey.rows, depth)
+        return replace(plan, ef_search=min(depth, MAX_EF_SEARCH), shortlist=depth, exact_rows=few)
