@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..checks import require
+from ..tuning.plot import save_figure
 from .headline import Line
 
 
 def save_chart(lines: Sequence[Line], title: str, path: Path) -> None:
-    figure = require("matplotlib.figure", "tune").Figure((8, 3.8), layout="constrained")
+    figure = require("matplotlib.figure", "tune").Figure((8, 3.8), dpi=110, layout="constrained")
     axes = figure.subplots()
     bars = axes.barh(
         [line.name for line in lines],
@@ -25,4 +26,4 @@ def save_chart(lines: Sequence[Line], title: str, path: Path) -> None:
     axes.spines[["top", "right"]].set_visible(False)
     axes.set_xlabel("µs a query")
     figure.suptitle(title, fontsize=10)
-    figure.savefig(path, dpi=110)
+    save_figure(figure, path)

@@ -7,7 +7,7 @@ import typer
 
 from .. import _core
 from .options import K
-from .output import check_folder_of, console, note, table
+from .output import console, note, table
 
 _ROW_VALUES = 2**27  # by default: far past any cache, and about 3 GB with every peer's copy
 
@@ -35,10 +35,11 @@ def bench(
     from ..bench import Workload, headline
     from ..bench.chart import save_chart
     from ..formats import read_vectors
+    from ..formats.text import output_file
     from ..tuning.plot import plot_format
 
     if plot:
-        check_folder_of(plot)
+        output_file(plot)
         plot_format(plot)
     if queries and not docs:
         raise ValueError("--queries needs the documents too; pass their .npy file first")
