@@ -75,7 +75,8 @@ class Kernels(Cpu):
         strides = [stride // value.itemsize for stride in value.strides]
         span = 1 + np.dot(np.array(value.shape) - 1, strides)
         memory = np.lib.stride_tricks.as_strided(value, (span,), (value.itemsize,)).copy()
-        return torch.from_numpy(memory).to(DEVICE).as_strided(value.shape, strides)
+        # torch's own memory starts on a cache line, which `explain` would notice; NumPy's may not.
+        return torch.tensor(memory, device=DEVICE).as_strided(value.shape, strides)
 
     def to_numpy(self, value):
         if isinstance(value, np.ndarray | np.generic):

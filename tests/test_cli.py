@@ -164,3 +164,17 @@ def test_starting_imports_no_heavy_package():
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported
     assert not imported & {"torch", "sklearn", "matplotlib", "faiss", "psycopg", "ray", "pandas"}
+
+
+def test_a_data_sets_own_ids_name_its_documents(adawidth):
+    np.savez("set.npz", docs=DOCS, doc_ids=Path("ids.txt").read_text().split())
+    expected = adawidth(f"rerank docs.npy {NAMED} --ids ids.txt").out
+    assert adawidth(f"rerank set.npz {NAMED}").out == expected
+    adawidth("build set.npz docs.aw")
+    assert aw.Store.open("docs.aw").ids[7] == "d7"
+
+
+def test_rerank_never_writes_over_its_vectors(adawidth):
+    refusal = adawidth(f"rerank docs.npy {NAMED} --ids ids.txt -o queries.npy", status=1).err
+    assert "would overwrite an input" in refusal
+    assert (np.load("queries.npy") == QUERIES).all()

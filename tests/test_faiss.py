@@ -89,3 +89,29 @@ def test_what_would_change_the_ranking_is_refused():
         RefinedIndex(faiss.IndexFlatL2(64))
     with pytest.raises(ValueError, match="x has 8 dimensions but the index has 64"):
         RefinedIndex(lossy, aw.Store.build(DOCS)).search(QUERIES[:, :8], 1)
+
+
+def test_the_index_and_the_store_cannot_drift_apart():
+    inverted = RefinedIndex(trained("IVF4,Flat"))
+    inverted.add_with_ids(DOCS[:300], np.arange(1, 301))
+    with pytest.raises(ValueError, match="already has the id 300"):
+        inverted.add(DOCS[300:])
+    assert inverted.ntotal == len(inverted.store) == 300
+    with pytest.raises(AttributeError):
+        inverted.nprobe = 4
+
+    flat = RefinedIndex(trained("Flat"))
+    flat.add(DOCS)
+    flat.base_index.remove_ids(np.array([0]))
+    with pytest.raises(ValueError, match="0 to 698 but the store has the id 699"):
+        flat.search(QUERIES, 3)
+
+
+def test_it_takes_index_refines_parameters():
+    index = RefinedIndex(trained("IVF8,Flat"), k_factor=1)
+    index.add(DOCS)
+    everywhere = faiss.SearchParametersIVF(nprobe=8)
+    params = faiss.IndexRefineSearchParameters(k_factor=70, base_index_params=everywhere)
+    assert (
+        index.search(QUERIES, 10, params=params).ids == aw.search(QUERIES, index.store).ids
+    ).all()

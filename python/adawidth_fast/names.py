@@ -1,5 +1,6 @@
 """Reranks documents by name, as run files and frameworks give them, whatever the store's ids."""
 
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,8 @@ from .plans import Plan
 
 def as_ids(docs: Any, names: Sequence[Any], missing: Missing) -> list[Any]:
     """`names` in the type that the ids of `docs` have: "7" is 7 where those are integers."""
+    if isinstance(docs, str | os.PathLike):
+        raise TypeError(f"store={docs!r} is a path; pass Store.open({docs!r})")
     if getattr(docs, "id_kind", None) == "strings":
         return list(map(str, names))
     ids = []

@@ -7,6 +7,7 @@ import chunks
 import numpy as np
 import pytest
 from chunks import DOCS, FULL_INDEX, PREFIX_INDEX, UNSEEN, exact, one, recall, text
+from pgvector import Vector
 from psycopg import errors, sql
 
 from adawidth_fast.pgvector import TwoPass
@@ -175,3 +176,43 @@ def test_odd_names_and_values_stay_data(conn, table, column, key, label, passes)
         index.search(DOCS[7], where={'tenant" = 1 OR true --': 1})
     index.uninstall()
     assert chunks.catalog(conn) == before
+
+
+@pytest.mark.parametrize("change", ["recreate", "swap", "disable"])
+def test_prefixes_that_missed_writes_are_never_used(conn, change):
+    chunks.create(conn)
+    index, fresh = chunks.install(conn), DOCS[::-1]
+    index.search(UNSEEN[0])
+    if change == "disable":
+        conn.execute("ALTER TABLE chunks DISABLE TRIGGER ALL; TRUNCATE chunks")
+        chunks.add(conn, fresh)
+        conn.execute("ALTER TABLE chunks ENABLE TRIGGER ALL")
+    else:
+        swap = "ALTER TABLE chunks RENAME TO old"
+        conn.execute(swap if change == "swap" else "DROP TABLE chunks CASCADE")
+        chunks.create(conn, fresh)
+    expected = exact(UNSEEN[:20], fresh)[1]
+    for where in (None, {"tenant": range(100)}):
+        assert recall(index.search(UNSEEN[:20], where=where).ids, expected) == 1
+    if change != "swap":
+        chunks.install(conn)
+        assert chunks.stale_prefixes(conn) == 0
+
+
+def test_filters_match_reals_and_nulls_in_lists(conn):
+    chunks.create(conn, FEW)
+    conn.execute("ALTER TABLE chunks ADD price real")
+    conn.execute("UPDATE chunks SET price = CASE WHEN id < 2 THEN 0.1 WHEN id > 2 THEN 7 END")
+    index = chunks.install(conn, adapter="identity", m=8)
+    for price, ids in [(0.1, {0, 1}), ([0.1, 3], {0, 1}), ([0.1, None], {0, 1, 2}), ([None], {2})]:
+        where = {"price": price, "tenant": [0, 1, 2]}
+        assert set(index.search(Vector(UNSEEN[0]), where=where).ids) == ids | {-1}
+        assert set(chunks.call(conn, UNSEEN[0], filter=where)) == ids
+
+
+def test_installing_again_applies_new_index_settings(conn):
+    chunks.create(conn, FEW)
+    for m in (8, 12):
+        chunks.install(conn, m=m)
+        options = one(conn, "SELECT reloptions FROM pg_class WHERE relname = %s", PREFIX_INDEX)
+        assert options == [f"m={m}", "ef_construction=32"]

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ..adapter import Adapter
-from ..formats import read_ids, read_vectors
+from ..formats import read_doc_ids, read_vectors
 from ..store import Store
 from .options import DocIds, MetricName
 
@@ -34,7 +34,7 @@ def build(
     if adapter and queries:
         raise ValueError("--queries fits a new adapter, but --adapter gives one; pass only one")
     vectors = read_vectors(docs)
-    names = read_ids(ids, len(vectors)) if ids else None
+    names = read_doc_ids(docs, ids, len(vectors))
     if adapter == "identity":
         rotation = Adapter.identity(vectors.shape[1])
     elif adapter:

@@ -48,7 +48,7 @@ def install(
     queries: Queries = None,
     passes: Passes = "auto",
     adapter: Annotated[
-        Path | None, typer.Option(help="A saved adapter. By default one is fitted.")
+        str | None, typer.Option(help="A saved adapter, or `identity`. By default one is fitted.")
     ] = None,
     width: Annotated[int | None, typer.Option(help="Of the prefix. By default, measured.")] = None,
     m: Annotated[int, typer.Option(help="HNSW's m.")] = 16,
@@ -59,7 +59,7 @@ def install(
     from ..pgvector import TwoPass
 
     given = _inputs(queries, passes)
-    given["adapter"] = adapter and Adapter.load(adapter)
+    given["adapter"] = Adapter.load(adapter) if adapter and adapter != "identity" else adapter
     with _connection(dsn) as conn:
         index = TwoPass.install(
             conn,

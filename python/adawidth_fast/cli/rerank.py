@@ -8,7 +8,7 @@ import typer
 
 from .. import api
 from ..evaluation import evaluate, to_run
-from ..formats import Run, format_run, read_ids, read_qrels, read_vectors, write_run
+from ..formats import Run, format_run, read_doc_ids, read_ids, read_qrels, read_vectors, write_run
 from ..formats.text import output_file
 from ..plans import Exact, Plan, Prefix
 from ..store import Store
@@ -51,12 +51,15 @@ def rerank(
     With --qrels, NDCG is reported before and after.
     """
     if output:
-        output_file(output)  # fails now, and not after the work
+        target = output_file(output)  # fails now, and not after the work
+        inputs = {path.resolve() for path in (docs, queries, query_ids, ids, qrels) if path}
+        if inputs & {target, target.parent}:
+            raise ValueError(f"--output {output} would overwrite an input; name another file")
     documents: Any = Store.open(docs) if docs.is_dir() else read_vectors(docs)
     chosen = _named_plan(plan, documents)
     vectors, names = read_queries(queries, query_ids)
     judged = read_qrels(qrels) if qrels else None
-    doc_ids = _row_names(documents, ids)
+    doc_ids = _row_names(docs, documents, ids)
     find = find_in_store(documents) if doc_ids is None else find_in_list(doc_ids)
     before, shortlists = read_shortlists(run, names, find, missing, drop_self_matches)
     if judged:
@@ -110,10 +113,10 @@ def _named_plan(name: str, documents: Any) -> Plan:
     )
 
 
-def _row_names(documents: Any, ids: Path | None) -> Any:
+def _row_names(docs: Path, documents: Any, ids: Path | None) -> Any:
     """The name of each row, or None where the store knows its documents' names."""
     if not isinstance(documents, Store):
-        return read_ids(ids, len(documents)) if ids else range(len(documents))
+        return read_doc_ids(docs, ids, len(documents)) or range(len(documents))
     if ids and documents.id_kind != "rows":
         raise ValueError("this store has its own ids; leave out --ids")
     return read_ids(ids, int(documents.ids.max(initial=-1)) + 1) if ids else None

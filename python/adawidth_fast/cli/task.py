@@ -11,7 +11,15 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
-from ..formats import Dataset, qrels_by_row, read_beir, read_ids, read_npz, read_qrels, read_vectors
+from ..formats import (
+    Dataset,
+    qrels_by_row,
+    read_beir,
+    read_doc_ids,
+    read_npz,
+    read_qrels,
+    read_vectors,
+)
 from .options import MissingName
 from .shortlists import find_in_list, read_queries, read_shortlists
 
@@ -84,7 +92,7 @@ def read_task(
         raise ValueError(f"--model and --max-tokens embed a BEIR folder, but {docs} is a file")
     if queries and not docs.is_dir():
         vectors = read_vectors(docs)
-        doc_ids = read_ids(ids, len(vectors)) if ids else None
+        doc_ids = read_doc_ids(docs, ids, len(vectors))
         asked, names = read_queries(queries, query_ids)
         judged = {}
         if qrels:

@@ -65,6 +65,16 @@ def read_ids(path: PathLike, count: int) -> list[Any]:
     return _distinct(ids, count, str(path))
 
 
+def read_doc_ids(docs: PathLike, ids: PathLike | None, count: int) -> list[Any] | None:
+    """The ids in the file `ids`, or else the `doc_ids` that a .npz file of documents carries."""
+    if ids:
+        return read_ids(ids, count)
+    found = read_arrays(docs, ("doc_ids",))
+    if isinstance(found, dict) and found:
+        return checked_ids(found["doc_ids"], count, f"doc_ids in {docs}")
+    return None
+
+
 def checked_ids(array: Array, count: int, source: str) -> list[Any]:
     if array.dtype.kind not in "iuUS" or array.size not in (1, *array.shape):
         raise ValueError(

@@ -29,6 +29,18 @@ class RefinedIndex:
         plan, missing: as for `rerank`.
     """
 
+    # So that setting `nprobe` or the like here is an error: it belongs on `base_index`.
+    __slots__ = (
+        "_adapter",
+        "_checked",
+        "base_index",
+        "k_factor",
+        "metric",
+        "missing",
+        "plan",
+        "store",
+    )
+
     def __init__(
         self,
         base_index: Any,
@@ -51,6 +63,7 @@ class RefinedIndex:
             )
         self.store = store
         self._adapter: Adapter | None = None
+        self._checked = -1  # the index's size when it was last found in step with the store
 
     @property
     def d(self) -> int:
@@ -79,8 +92,15 @@ class RefinedIndex:
         metric = (self.metric or "ip") if store is None else store.metric
         # Faiss takes NaN and the like in silence, so the rows are tried on a store first.
         batch = Store.build(x, metric=metric, adapter=adapter, ids=ids, sketch=store is None)
-        if ids is None:
+        numbered = ids is None
+        if numbered:
             ids = np.arange(self.ntotal, self.ntotal + len(batch))
+        if store is not None and (held := store.rows(ids, missing="skip") >= 0).any():
+            raise ValueError(
+                f"the store already has the id {np.asarray(ids)[held][0]}, and Faiss would keep "
+                "both vectors; use add_with_ids with new ids, or remove that one from both first"
+            )
+        if numbered:
             self.base_index.add(self._for_base(x, "x"))
         else:
             self.base_index.add_with_ids(self._for_base(x, "x"), np.asarray(ids, np.int64))
@@ -92,7 +112,11 @@ class RefinedIndex:
     def search(self, x: Any, k: int, *, params: Any = None) -> Result:
         """Faiss's `(D, I)`. `params` go to the base index; Faiss's thread count applies."""
         k = whole_number("k", k, 1, MAX_RESULTS)
-        wanted = math.ceil(k * checked_number("k_factor", self.k_factor, 1, MAX_RESULTS))
+        self._check_in_step()
+        factor = self.k_factor
+        if isinstance(params, faiss.IndexRefineSearchParameters):
+            factor, params = params.k_factor, params.base_index_params
+        wanted = math.ceil(k * checked_number("k_factor", factor, 1, MAX_RESULTS))
         depth, options = max(1, min(wanted, self.ntotal)), {"params": params} if params else {}
         _, candidates = self.base_index.search(self._for_base(x, "x"), depth, **options)
         return rerank(
@@ -105,6 +129,21 @@ class RefinedIndex:
             missing=self.missing,
             threads=faiss.omp_get_max_threads(),
         )
+
+    def _check_in_step(self) -> None:
+        """A flat index renumbers its vectors when some are removed, and a store never does."""
+        if (size := self.ntotal) == self._checked or self.store is None:
+            return
+        index = self.base_index
+        while isinstance(index, faiss.IndexPreTransform):
+            index = faiss.downcast_index(index.index)
+        renumbers = faiss.IndexFlatCodes, faiss.IndexFastScan, faiss.IndexBinaryFlat
+        if isinstance(index, renumbers) and isinstance(self.store, Store) and size in self.store:
+            raise ValueError(
+                f"the index numbers its vectors 0 to {size - 1} but the store has the id {size}; "
+                "rebuild the store, and use an IndexIDMap if vectors are to be removed"
+            )
+        self._checked = size
 
     def _for_base(self, x: Any, name: str) -> Array:
         vectors = as_matrix(x, name)

@@ -6,6 +6,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from pgvector import HalfVector, Vector
 from psycopg import sql
 
 from ..adapter import Adapter
@@ -52,6 +53,8 @@ def checked_options(options: Options, table: Table, adapter: Adapter | None) -> 
 
 def checked_queries(queries: Any, name: str, table: Table) -> Floats:
     """One query or a matrix of them, as float32 that the column's type can hold."""
+    if isinstance(queries, Vector | HalfVector):
+        queries = queries.to_numpy()
     array = as_vectors(queries, name)
     if array.shape[-1] != table.dim:
         raise ValueError(
@@ -83,9 +86,19 @@ def condition(where: Any, table: Table) -> sql.Composable:
         value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
         if isinstance(value, list | tuple | set | frozenset | range):
             items = [item.item() if isinstance(item, np.generic) else item for item in value]
-            tests.append(sql.SQL("{} = ANY({})").format(column, sql.Literal(items)))
+            known = [item for item in items if item is not None]
+            if any(map(_is_fraction, known)):
+                known = list(map(str, known))
+            null = " OR {0} IS NULL" if None in items else ""
+            tests.append(sql.SQL("({0} = ANY({1})" + null + ")").format(column, sql.Literal(known)))
         elif value is None:
             tests.append(sql.SQL("{} IS NULL").format(column))
         else:
+            value = str(value) if _is_fraction(value) else value
             tests.append(sql.SQL("{} = {}").format(column, sql.Literal(value)))
     return sql.SQL(" AND ").join(tests)
+
+
+def _is_fraction(value: Any) -> bool:
+    """These go as text, which takes the column's type: a real's 0.1 is not a double's."""
+    return isinstance(value, float) and not value.is_integer()

@@ -80,9 +80,11 @@ def _build(
     options: Options,
     size: int,
 ) -> None:
-    if _valid(session, table, part):
+    built_with = "SELECT reloptions FROM pg_class WHERE oid = $1::regclass"
+    wanted = [f"m={options.m}", f"ef_construction={options.ef_construction}"]
+    if _valid(session, table, part) and session.value(built_with, table.quoted(part)) == wanted:
         return
-    drop(session, table, part)  # what an interrupted build left
+    drop(session, table, part)  # built with other settings, or left by an interrupted build
     if size > session.value("SELECT pg_size_bytes(current_setting('maintenance_work_mem'))"):
         log.warning(
             "the index needs about %d MB to build at full speed, more than maintenance_work_mem; "

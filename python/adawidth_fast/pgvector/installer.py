@@ -52,7 +52,10 @@ class Installer:
         table, options = self.record.table, self.record.options
         found = survey(self.session, table, options.k, queries)
         layout = self.record.layout
-        if layout and (refit or layout.rows < min(SMALL_TABLE, found.rows / 2)):
+        stale = layout and not self.session.value(
+            table.sql("SELECT {x}", x=prefixes.in_step(table))
+        )
+        if layout and (refit or stale or layout.rows < min(SMALL_TABLE, found.rows / 2)):
             self.drop_prefixes()
 
         plan = SearchPlan(k=options.k)

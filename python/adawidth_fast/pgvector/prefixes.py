@@ -19,6 +19,13 @@ from .session import Session
 from .table import Table
 
 _BATCH_ROWS = 1000
+_EVENTS = {
+    "write": "INSERT OR DELETE ON {table} FOR EACH ROW",
+    # Not UPDATE OF, which misses changes made by BEFORE triggers.
+    "update": """UPDATE ON {table} FOR EACH ROW WHEN ((OLD.{key} {equals} NEW.{key}
+        AND OLD.{column} OPERATOR({pgv}.=) NEW.{column}) IS NOT TRUE)""",
+    "truncate": "TRUNCATE ON {table}",
+}
 
 
 def create(session: Session, table: Table, layout: Layout, adapter: Adapter) -> None:
@@ -48,6 +55,22 @@ def create(session: Session, table: Table, layout: Layout, adapter: Adapter) -> 
     _create_prefix_function(session, table, layout)
     _create_triggers(session, table, layout)
     follow_forcing(session, table)
+
+
+def in_step(table: Table) -> sql.Composed:
+    """True unless the triggers were ever disabled, or the table is another by the same name."""
+    # A plain ENABLE TRIGGER does not restore our ALWAYS, which shows that writes may be missing.
+    return table.sql(
+        """({count} = (SELECT pg_catalog.count(*) FROM pg_catalog.pg_trigger
+            WHERE tgrelid = {regclass} AND tgenabled = 'A' AND tgname IN ({names})))""",
+        count=len(_EVENTS),
+        names=sql.SQL(", ").join(sql.Literal(_trigger_name(table, event)) for event in _EVENTS),
+    )
+
+
+def _trigger_name(table: Table, event: str) -> str:
+    # Triggers fire in name order. Ours go first, as others may rewrite the row.
+    return "0_" + table.part(event)
 
 
 def follow_forcing(session: Session, table: Table) -> None:
@@ -221,20 +244,12 @@ def _create_trigger_function(session: Session, table: Table, layout: Layout) -> 
 
 def _create_triggers(session: Session, table: Table, layout: Layout) -> None:
     _create_trigger_function(session, table, layout)
-    events = {
-        "write": "INSERT OR DELETE ON {table} FOR EACH ROW",
-        # Not UPDATE OF, which misses changes made by BEFORE triggers.
-        "update": """UPDATE ON {table} FOR EACH ROW WHEN ((OLD.{key} {equals} NEW.{key}
-            AND OLD.{column} OPERATOR({pgv}.=) NEW.{column}) IS NOT TRUE)""",
-        "truncate": "TRUNCATE ON {table}",
-    }
-    for name, event in events.items():
+    for name, event in _EVENTS.items():
         session.run(
             table.sql(
                 "CREATE TRIGGER {name} AFTER " + event + " EXECUTE FUNCTION {sync}(); "
                 "ALTER TABLE {table} ENABLE ALWAYS TRIGGER {name}",
-                # Triggers fire in name order. Ours go first, as others may rewrite the row.
-                name=sql.Identifier("0_" + table.part(name)),
+                name=sql.Identifier(_trigger_name(table, name)),
             )
         )
 

@@ -5,6 +5,7 @@ import secrets
 from psycopg import sql
 
 from .plan import MAX_EF_SEARCH, MAX_K, SearchPlan
+from .prefixes import in_step
 from .table import Table
 
 EVERY_ROW = sql.SQL("true")
@@ -133,13 +134,15 @@ def _function_body(table: Table, plan: SearchPlan) -> sql.Composed:
             END IF;
             RETURN QUERY EXECUTE pg_catalog.array_to_string(ARRAY[{pieces}], (
                 SELECT coalesce(pg_catalog.string_agg(
-                    pg_catalog.format('%I.%I ', {name}::text, f.key)
+                    pg_catalog.format('(%I.%I ', {name}::text, f.key)
                     || CASE pg_catalog.jsonb_typeof(f.value)
                         WHEN 'null' THEN 'IS NULL'
-                        WHEN 'array' THEN pg_catalog.format('= ANY(%L)',
-                            ARRAY(SELECT pg_catalog.jsonb_array_elements_text(f.value)))
+                        WHEN 'array' THEN pg_catalog.format(
+                            '= ANY(%L) OR %I.%I IS NULL AND %L::boolean',
+                            ARRAY(SELECT pg_catalog.jsonb_array_elements_text(f.value)),
+                            {name}::text, f.key, f.value @> '[null]')
                         ELSE pg_catalog.format('= %L', f.value #>> ARRAY[]::text[])
-                    END, ' AND '), 'true')
+                    END || ')', ' AND '), 'true')
                 FROM pg_catalog.jsonb_each($3) f
             )) USING query, k;
         END""",
@@ -152,7 +155,7 @@ def _function_body(table: Table, plan: SearchPlan) -> sql.Composed:
 
 
 def _indexed(table: Table, plan: SearchPlan, condition: sql.Composable, rows: int) -> sql.Composed:
-    """The best k of a shortlist of `rows` (more for a larger k), or none if it came up short."""
+    """The best k of a shortlist of `rows` (more for a larger k); none if it is short or stale."""
     length = table.sql("({rows} * greatest($2, {k})::bigint / {k})", rows=rows, k=plan.k)
     passes = table.sql(
         "SELECT *, pg_catalog.count(*) OVER () AS listed FROM ({first}) pass",
@@ -161,10 +164,11 @@ def _indexed(table: Table, plan: SearchPlan, condition: sql.Composable, rows: in
     if plan.passes == 3:  # the spare places are for near-ties that fp16 rounding swaps
         passes += sql.SQL(" ORDER BY rough, key LIMIT $2 + 2 + $2 / 10")
     return table.sql(
-        """SELECT pass.key, {score} FROM ({passes}) pass WHERE listed >= {length}
+        """SELECT pass.key, {score} FROM ({passes}) pass WHERE {sound} AND listed >= {length}
         ORDER BY 2 DESC, 1 LIMIT $2""",
         score=_score(table, _last_distance(table, plan)),
         passes=passes,
+        sound=in_step(table) if plan.passes > 1 else EVERY_ROW,
         length=length,
     )
 

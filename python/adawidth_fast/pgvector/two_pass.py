@@ -50,7 +50,7 @@ class TwoPass:
         k: int = 10,
         queries: Any = None,
         passes: int | Literal["auto"] | None = "auto",
-        adapter: Adapter | None = None,
+        adapter: Adapter | Literal["identity"] | None = None,
         width: int | None = None,
         m: int = 16,
         ef_construction: int = 64,
@@ -66,7 +66,7 @@ class TwoPass:
             queries: real queries to tune on, best 500 or more. Without them tuning makes some
                 up from the rows and leaves a margin.
             passes: force an exact scan (0), a full-width index (1), or prefixes (2 or 3).
-            adapter: by default one is fitted. `Adapter.identity` suits a Matryoshka model.
+            adapter: by default one is fitted. "identity" suits a Matryoshka model.
             width: of the prefix; chosen for the recall by default.
             m, ef_construction: pgvector's HNSW parameters.
             memory: maintenance_work_mem for building indexes, such as "2GB".
@@ -75,7 +75,7 @@ class TwoPass:
         check_metric(metric)
         check_name("column", column)
         check_name("key", key)
-        if adapter is not None and not isinstance(adapter, Adapter):
+        if adapter not in (None, "identity") and not isinstance(adapter, Adapter):
             raise TypeError(f"adapter={adapter!r} is not an Adapter; pass Adapter.load(path)")
         passes = "auto" if passes is None else passes
         options = Options(recall, k, passes, width, adapter is not None, m, ef_construction)
@@ -84,8 +84,10 @@ class TwoPass:
             relation = find_relation(session, table)
         with session.maintaining(relation.oid, memory):
             check_maintainable(session, relation)
-            dim = adapter.dim if adapter else None
+            dim = adapter.dim if isinstance(adapter, Adapter) else None
             described = describe(session, relation, column, key, metric, dim)
+            if isinstance(adapter, str):
+                adapter = Adapter.identity(described.dim)
             record = Record(described, checked_options(options, described, adapter))
             queries = _tuning_queries(queries, described)
             installer = _begin_or_resume(session, relation, record, adapter)
@@ -106,7 +108,8 @@ class TwoPass:
             where = f"table={table!r}" + (f", column={column!r}" if column else "")
             raise ValueError(
                 f"nothing is installed on {where}, or this role may not read its vectors; "
-                "run TwoPass.install, or grant SELECT"
+                "run TwoPass.install, or grant SELECT. If the table has a new owner, give that "
+                "role the tables and functions named <table>_<column>_... too"
             )
         if len(records) > 1:
             columns = sorted(record.table.column for record in records)
