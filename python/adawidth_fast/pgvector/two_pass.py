@@ -148,12 +148,14 @@ class TwoPass:
         queries = checked_queries(query, "query", table)
         k = whole_number("k", k, 1, MAX_K)
         batch = [queries] if queries.ndim == 1 else list(queries)
+        whole = table.key_type in ("int2", "int4", "int8")
         with self._turn, session.borrowed():
             if where is None:
-                found = [session.cursor.execute(self._call, (q, k)).fetchall() for q in batch]
+                # Binary rows are quicker, but not every type of key has a binary loader.
+                execute = session.cursor.execute
+                found = [execute(self._call, (q, k), binary=whole).fetchall() for q in batch]
             else:
                 found = self._filtered(batch, k, condition(where, table))
-        whole = table.key_type in ("int2", "int4", "int8")
         padding = (-1 if whole else None, -np.inf)
         places = [place for rows in found for place in rows + [padding] * (k - len(rows))]
         scores = np.array([score for _, score in places], np.float32)
