@@ -65,6 +65,7 @@ Dense<T> per_row(const Matrix& like, size_t columns) {
 
 void bind_encoding(py::module_& module);
 void bind_ids(py::module_& module);
+void bind_lists(py::module_& module);
 void bind_plans(py::module_& module);
 void bind_ranking(py::module_& module);
 

@@ -5,41 +5,13 @@
 
 #include <algorithm>
 
-#include "arrays.h"
+#include "lists.h"
 
 namespace adawidth::binding {
 namespace {
 
 using Runs = std::pair<py::array, py::array>;
 using Tables = std::vector<std::tuple<size_t, size_t, py::array>>;
-
-// Items of a list, a tuple, or one axis of an array of objects or of fixed-width strings.
-struct Items {
-  const char* data;
-  size_t size;
-  ptrdiff_t stride = sizeof(PyObject*);
-  size_t code_points = 0;  // in each fixed-width string; 0 for objects
-
-  const char* at(size_t i) const { return data + ptrdiff_t(i) * stride; }
-  PyObject* object(size_t i) const { return load<PyObject*>(at(i)); }
-};
-
-// Along the last axis, for an array of so many `axes`.
-std::optional<Items> items_of(py::handle value, py::ssize_t axes = 1) {
-  if (!value) return std::nullopt;
-  if (PyList_Check(value.ptr()) || PyTuple_Check(value.ptr())) {
-    if (axes != 1) return std::nullopt;
-    return Items{reinterpret_cast<const char*>(PySequence_Fast_ITEMS(value.ptr())),
-                 size_t(PySequence_Fast_GET_SIZE(value.ptr()))};
-  }
-  if (!py::isinstance<py::array>(value)) return std::nullopt;
-  const auto array = py::reinterpret_borrow<py::array>(value);
-  const py::dtype dtype = array.dtype();
-  const bool fixed = dtype.kind() == 'U' && dtype.byteorder() == '=' && dtype.itemsize() > 0;
-  if (array.ndim() != axes || !(fixed || dtype.kind() == 'O')) return std::nullopt;
-  return Items{static_cast<const char*>(array.data()), size_t(array.shape(axes - 1)),
-               array.strides(axes - 1), fixed ? size_t(dtype.itemsize()) / 4 : 0};
-}
 
 // Clears `readable` unless `item` is a string, None or -1.
 Key read_rare(PyObject* item, bool& readable) {
@@ -154,33 +126,14 @@ class Index {
 
   // None if `ids` is not in a form that can be read in place.
   py::object find_strings(py::handle ids) const {
-    std::vector<Items> lists;
-    bool flat = false;
-    if (const auto first = items_of(ids, 2)) {
-      const auto array = py::reinterpret_borrow<py::array>(ids);
-      lists.assign(array.shape(0), *first);
-      for (size_t i = 0; i < lists.size(); ++i) lists[i].data += ptrdiff_t(i) * array.strides(0);
-    } else if (const auto outer = items_of(ids)) {
-      flat = outer->code_points || !outer->size || !items_of(outer->object(0));
-      if (flat) lists.push_back(*outer);
-      for (size_t i = 0; !flat && i < outer->size; ++i) {
-        const auto inner = items_of(outer->object(i));
-        if (!inner) return py::none();
-        lists.push_back(*inner);
-      }
-    } else {
-      return py::none();
-    }
-    size_t depth = 0;
-    for (const Items& list : lists) depth = std::max(depth, list.size);
-    auto rows = flat ? Dense<int64_t>(depth) : Dense<int64_t>({lists.size(), depth});
-    int64_t* out = rows.mutable_data();
+    const auto lists = Lists::of(ids);
+    if (!lists) return py::none();
     ptrdiff_t unknown = -1;
-    for (size_t i = 0; i < lists.size(); ++i) {
-      if (!find_items(lists[i], out, i * depth, unknown)) return py::none();
-      std::fill(out + i * depth + lists[i].size, out + (i + 1) * depth, -1);
-    }
-    return py::make_tuple(rows, unknown);
+    const auto rows = lists->to_array<int64_t>([&](const Items& items, size_t first, int64_t* out) {
+      return find_items(items, out, first, unknown);
+    });
+    if (!rows) return py::none();
+    return py::make_tuple(*rows, unknown);
   }
 
   py::array ids_at(const Dense<int64_t>& rows) const {

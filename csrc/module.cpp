@@ -16,6 +16,7 @@ PYBIND11_MODULE(_core, module) {
   module.def("usable_cpus", usable_cpus);
   binding::bind_encoding(module);
   binding::bind_ids(module);
+  binding::bind_lists(module);
   binding::bind_plans(module);
   binding::bind_ranking(module);
 }

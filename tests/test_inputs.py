@@ -70,6 +70,14 @@ def test_lists_act_like_arrays():
     assert aw.rerank(QUERIES[:2], DOCS, [[], [7]], k=1).ids.tolist() == [[-1], [7]]
 
 
+@pytest.mark.parametrize("odd", [int, np.int32, np.uint64], ids=lambda kind: kind.__name__)
+def test_a_list_may_mix_types_of_number(odd):
+    query, ids = [*QUERIES[0, :-1].tolist(), odd(2)], [*CANDIDATES[0].tolist(), odd(7)]
+    expected = aw.score(np.array(query, np.float32), DOCS, np.array(ids, np.int64))
+    assert_array_equal(aw.score(query, DOCS, ids), expected)
+    assert_array_equal(aw.score([query, tuple(query)], DOCS, [ids, tuple(ids)]), [expected] * 2)
+
+
 def test_one_query_goes_with_either_shape_of_shortlist():
     expected = aw.rerank(QUERIES[0], STORE, CANDIDATES[0])
     assert_array_equal(aw.rerank(QUERIES[0], STORE, CANDIDATES[:1]), expected)
@@ -125,6 +133,10 @@ def test_add_to_is_untouched_by_an_error():
         ({"queries": aw.Store.build(-DOCS[:9]).prepare(QUERIES)}, ValueError, "were prepared for"),
         ({"candidates": CANDIDATES * 1.0}, TypeError, r"candidates\[0, 0\] is \d+.0 but"),
         ({"candidates": [["a"]] * 6}, TypeError, "is 'a' but these documents have integer ids"),
+        ({"candidates": [np.array(["a"])] * 6}, TypeError, "is 'a' but these documents"),
+        ({"candidates": [[0, 1.0]] * 6}, TypeError, r"candidates\[0, 1\] is 1.0 but"),
+        ({"candidates": [[0], 1]}, ValueError, "mixes ids and lists"),
+        ({"candidates": [[True]] * 6}, TypeError, "is True but"),
         ({"candidates": CANDIDATES > 3}, TypeError, "is (True|False) but"),
         ({"candidates": CANDIDATES[0]}, ValueError, "one shortlist for each query"),
         ({"candidates": None}, ValueError, "candidates has type NoneType"),

@@ -6,6 +6,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from . import _core
+
 Array: TypeAlias = NDArray[Any]
 Floats: TypeAlias = NDArray[np.float32]
 Rows: TypeAlias = NDArray[np.int64]
@@ -46,6 +48,8 @@ def as_vectors(value: Any, name: str) -> Array:
     """One vector or a matrix of them, as floats that the core reads; converted only if need be."""
     if type(value) is np.ndarray and value.dtype in _FLOATS and 0 < value.ndim < 3:
         return value
+    if type(value) is list and (floats := _core.even_floats(value)) is not None:
+        return floats
     try:
         array = to_numpy(value, name)
     except ValueError as error:
@@ -95,6 +99,8 @@ def as_integer_ids(value: Any, name: str = "candidates") -> Rows:
     """Integer ids as a 1-D or 2-D int64 array, with ragged lists padded by -1."""
     if type(value) is np.ndarray and value.dtype == _INT64 and 0 < value.ndim < 3:
         return value
+    if type(value) is list and (ids := _core.padded_integers(value)) is not None:
+        return ids
     try:
         array = to_numpy(value, name)
     except ValueError:
