@@ -88,20 +88,21 @@ def report(calls, per):
 
 def interfaces():
     work = Workload.of(*vectors(768, 0.6), rows=100_000)
-    queries, candidates, store = work.queries, work.candidates(), work.store
+    # With the same shortlists, each form would warm the cache for the next.
+    queries, fresh, store = work.queries, work.candidates, work.store
     names = np.array([f"doc-{row}" for row in range(work.rows)])
     named = aw.Store.build(work.halves, adapter=store.adapter, ids=names)
     forms = {
-        "NumPy": (queries, store, candidates),
-        "float16 queries, int32 ids": (queries.astype("f2"), store, candidates.astype("i4")),
-        "float64 queries": (queries.astype("f8"), store, candidates),
-        "torch": (torch.from_numpy(queries), store, torch.from_numpy(candidates)),
-        "ids as lists": (queries, store, candidates.tolist()),
-        "queries and ids as lists": (queries.tolist(), store, candidates.tolist()),
-        "string ids as lists": (queries, named, names[candidates].tolist()),
-        "string ids as an array": (queries, named, names[candidates]),
-        "a plain float32 matrix": (queries, work.floats, candidates),
-        "a plain torch matrix": (queries, torch.from_numpy(work.halves), candidates),
+        "NumPy": (queries, store, fresh()),
+        "float16 queries, int32 ids": (queries.astype("f2"), store, fresh().astype("i4")),
+        "float64 queries": (queries.astype("f8"), store, fresh()),
+        "torch": (torch.from_numpy(queries), store, torch.from_numpy(fresh())),
+        "ids as lists": (queries, store, fresh().tolist()),
+        "queries and ids as lists": (queries.tolist(), store, fresh().tolist()),
+        "string ids as lists": (queries, named, names[fresh()].tolist()),
+        "string ids as an array": (queries, named, names[fresh()]),
+        "a plain float32 matrix": (queries, work.floats, fresh()),
+        "a plain torch matrix": (queries, torch.from_numpy(work.halves), fresh()),
     }
 
     def singly(queries, docs, candidates):
