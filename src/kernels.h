@@ -55,8 +55,10 @@ struct Kernels {
   const char* name;
   DotKernel dot_f16;
   DotKernel dot_f32;
-  void (*dot_sketch)(const QueryBand& query, const char* const* bands, size_t count, Partials out);
-  // The same for kTogether queries over the same rows, but it sets the partials instead of adding.
+  // Adds `span` bands that lie side by side in each row; `query` has as many.
+  void (*dot_sketch)(const QueryBand* query, size_t span, const char* const* bands, size_t count,
+                     Partials out);
+  // One band for kTogether queries over the same rows, but it sets the partials instead of adding.
   void (*sketch_together)(const QueryBand* const* queries, const char* const* bands, size_t count,
                           const Partials* out);
   // `query` and `scales` are readable for kBandBytes values.

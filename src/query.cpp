@@ -35,14 +35,14 @@ void Query::normalise() {
   if (const double length = norm(corpus_->width)) scale(1 / length, corpus_->width);
 }
 
-const QueryBand& Query::band(size_t index) {
+const QueryBand* Query::bands(size_t count) {
   make_room(bands_, corpus_->bands);
-  for (; quantised_ <= index; ++quantised_) {
+  for (; quantised_ < count; ++quantised_) {
     const size_t start = quantised_ * kBandCodes;
     kernels().quantise_band(&values_[start], corpus_->scales + start, rounding(),
                             bands_[quantised_]);
   }
-  return bands_[index];
+  return bands_.data();
 }
 
 double Query::tail_norm(size_t start) {

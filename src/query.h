@@ -17,8 +17,8 @@ class Query {
 
   // After a full rotation.
   void normalise();
-  const QueryBand& band(size_t index);
-  double tail_norm(size_t start);  // of the coordinates from `start` on, rounded up
+  const QueryBand* bands(size_t count);  // the first so many, quantised
+  double tail_norm(size_t start);        // of the coordinates from `start` on, rounded up
 
   const float* values() const { return values_.data(); }
   double norm(size_t stop) const;

@@ -46,6 +46,7 @@ void Ranker::rank(Shortlist& shortlist) {
     } else {
       best_partials_[stage_].offer(shortlist.partials().sums, shortlist.rows(), shortlist.size());
     }
+    before_gate_ = shortlist.size();
     shortlist.keep(gate(stage_, error_weight_, tail_weight_));
   }
   if (to_full_width) finish(shortlist);
@@ -58,7 +59,13 @@ size_t Ranker::next_stop(const Shortlist& shortlist) const {
   // The exact answer does not depend on where the bands end, so the rest is about speed alone.
   const size_t full = corpus_->width, left = shortlist.size();
   if (corpus_->plain || width_ >= full || left <= (stage_ ? 2 : 4 * (k_ - best_.size()))) return 0;
-  if (use_sketch_) return stage_ < corpus_->bands ? width_ + kBandCodes : left > k_ ? full : 0;
+  if (use_sketch_) {
+    const size_t done = width_ / kBandCodes;
+    if (done == corpus_->bands) return left > k_ ? full : 0;
+    // Long runs of memory stream faster, so the reads double for as long as gates drop few rows.
+    const size_t span = done && left * 10 > before_gate_ * 9 ? done : 1;
+    return std::min(done + span, corpus_->bands) * kBandCodes;
+  }
   const size_t stop = width_ + std::max<size_t>(128, width_ / 128 * 64);
   return stop <= full * 3 / 4 ? stop : 0;
 }
@@ -77,8 +84,7 @@ void Ranker::add_band(Shortlist& shortlist, size_t stop) {
     return;
   }
   if (use_sketch_) {
-    for (size_t at = start; at < stop; at += kBandCodes)
-      shortlist.add_sketch_band(*query_, at / kBandCodes);
+    shortlist.add_sketch_bands(*query_, start / kBandCodes, stop / kBandCodes);
     error_weight_ = 1;
   } else {
     shortlist.add_row_band(*query_, start, stop, true);

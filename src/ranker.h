@@ -39,7 +39,7 @@ class Ranker {
   Query* query_ = nullptr;
   bool use_sketch_ = false;
 
-  size_t stage_ = 0, width_ = 0, routed_width_ = 0;
+  size_t stage_ = 0, width_ = 0, routed_width_ = 0, before_gate_ = 0;
   // A score is at most sum + error_weight_ * error + tail_weight_ * tail.
   float error_weight_ = 0, tail_weight_ = 0;
 

@@ -13,11 +13,11 @@ void Scan::score_first_band(Shortlist& chunk, Ranker* rankers, size_t count) {
   const char* const* bands = chunk.locate_sketch_band(0);
   const QueryBand* queries[kTogether];
   Partials out[kTogether];
-  for (size_t q = 0; q < count; ++q) queries[q] = &rankers[q].query().band(0), out[q] = partials(q);
+  for (size_t q = 0; q < count; ++q) queries[q] = rankers[q].query().bands(1), out[q] = partials(q);
   if (count == kTogether) return kernels().sketch_together(queries, bands, chunk.size(), out);
   for (size_t q = 0; q < count; ++q) {
     std::fill_n(out[q].sums, 2 * room_, 0);
-    kernels().dot_sketch(*queries[q], bands, chunk.size(), out[q]);
+    kernels().dot_sketch(queries[q], 1, bands, chunk.size(), out[q]);
   }
 }
 

@@ -118,10 +118,15 @@ const char* const* Shortlist::locate_sketch_band(size_t band) {
               : locate(corpus_->sketch_head, 0);
 }
 
-void Shortlist::add_sketch_band(Query& query, size_t band) {
-  if (band == 0 && has_first_band_) return;
-  kernels().dot_sketch(query.band(band), locate_sketch_band(band), size_, partials());
-  record(0, kBandBytes, (band + 1) * kBandCodes);
+void Shortlist::add_sketch_bands(Query& query, size_t first, size_t stop) {
+  if (first == 0 && has_first_band_) first = 1;
+  for (size_t end; first < stop; first = end) {
+    end = first ? stop : 1;  // the first band is an array of its own
+    const size_t span = end - first;
+    kernels().dot_sketch(query.bands(end) + first, span, locate_sketch_band(first), size_,
+                         partials());
+    record(0, span * kBandBytes, end * kBandCodes);
+  }
 }
 
 void Shortlist::add_row_band(const Query& query, size_t start, size_t stop, bool with_squares) {

@@ -31,7 +31,7 @@ class Shortlist {
   uint32_t* positions() { return positions_.data(); }
 
   const char* const* locate_sketch_band(size_t band);
-  void add_sketch_band(Query& query, size_t band);
+  void add_sketch_bands(Query& query, size_t first, size_t stop);
   void add_row_band(const Query& query, size_t start, size_t stop, bool with_squares);
 
   // After row bands with squares: sets errors to the rows' norms, and tails to what is left.

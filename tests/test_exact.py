@@ -65,7 +65,7 @@ SHAPES = [
 @settings(max_examples=150)
 @given(
     shape=st.sampled_from(SHAPES),
-    dim=st.sampled_from([5, 124, 125, 200, 256, 384, 515]),
+    dim=st.sampled_from([5, 124, 125, 200, 256, 384, 515, 1000]),
     rows=st.sampled_from([3, 70, 400]),
     k=st.sampled_from([1, 3, 10, 33, 100]),
     fitted=st.booleans(),

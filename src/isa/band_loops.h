@@ -11,6 +11,11 @@ inline void prefetch(const char* from, size_t bytes) {
   for (size_t at = 0; at < bytes; at += kLine) __builtin_prefetch(from + at);
 }
 
+// About 48 lines in flight keep the memory system full without evicting each other.
+inline size_t rows_ahead(size_t bytes) {
+  return bytes > 12 * kLine ? 4 : bytes > 2 * kLine ? 48 * kLine / bytes : 24;
+}
+
 inline void add_to(float* sums, Floats4 values) { store(sums, load<Floats4>(sums) + values); }
 
 template <class Element>
@@ -32,8 +37,7 @@ void dot_rows(const float* query, const char* const* rows, size_t count, size_t 
               float* sums, float* squares) {
   constexpr size_t kSize = sizeof(Element), kStep = 32;
   const size_t bytes = (stop - start) * kSize, last_byte = stop * kSize - 1;
-  // About 48 lines in flight keep the memory system full without evicting each other.
-  const size_t ahead = bytes > 12 * kLine ? 4 : bytes > 2 * kLine ? 48 * kLine / bytes : 24;
+  const size_t ahead = rows_ahead(bytes);
   const size_t rest = (stop - start) % kLanes;
   const Ints fresh = lane_numbers() >= int32_t(kLanes - rest);
   for (size_t i = 0; i < ahead && i < count; ++i) {
@@ -91,8 +95,8 @@ void dot(const float* query, const char* const* rows, size_t count, size_t start
                                                                  sums, squares);
 }
 
-inline Words4 load_trailers(const char* const* bands) {
-  const auto trailer = [&](size_t r) { return load<uint32_t>(bands[r] + kBandCodes); };
+inline Words4 load_trailers(const char* const* bands, size_t offset = 0) {
+  const auto trailer = [&](size_t r) { return load<uint32_t>(bands[r] + offset + kBandCodes); };
   return Words4{trailer(0), trailer(1), trailer(2), trailer(3)};
 }
 
@@ -106,7 +110,15 @@ inline void write_band(const QueryBand& query, Ints4 totals, Words4 trailers, Pa
   store(out.tails + i, trailers & 0xffff0000);
 }
 
-void dot_sketch(const QueryBand& query, const char* const* bands, size_t count, Partials out) {
+inline Ints band_products(const QueryBand& query, const char* band) {
+  Ints sums{};
+#pragma GCC unroll 16
+  for (size_t j = 0; j < kBandBytes; j += kCodesAtOnce)
+    sums = add_products(load_codes(band + j), query.codes + j, sums);
+  return sums;
+}
+
+void dot_one_band(const QueryBand& query, const char* const* bands, size_t count, Partials out) {
   constexpr size_t kAhead = 16;
   const QueryBand weights = query;  // a copy cannot alias the sums, so it stays in registers
   for (size_t i = 0; i < kAhead && i < count; ++i) prefetch(bands[i], kBandBytes);
@@ -115,14 +127,27 @@ void dot_sketch(const QueryBand& query, const char* const* bands, size_t count, 
       // The second line waits until the first has brought in the page's address.
       __builtin_prefetch(bands[i + r + kAhead]);
       __builtin_prefetch(bands[i + r + kAhead / 2] + kLine);
-      Ints sums{};
-#pragma GCC unroll 16
-      for (size_t j = 0; j < kBandBytes; j += kCodesAtOnce)
-        sums = add_products(load_codes(bands[i + r] + j), weights.codes + j, sums);
-      return sums;
+      return band_products(weights, bands[i + r]);
     };
     const Ints4 totals = sum_each(products(0), products(1), products(2), products(3));
     write_band(weights, totals, load_trailers(bands + i), out, i, add_to);
+  }
+}
+
+void dot_sketch(const QueryBand* query, size_t span, const char* const* bands, size_t count,
+                Partials out) {
+  if (span == 1) return dot_one_band(*query, bands, count, out);
+  const size_t ahead = rows_ahead(span * kBandBytes);
+  for (size_t i = 0; i < ahead && i < count; ++i) prefetch(bands[i], span * kBandBytes);
+  for (size_t i = 0; i < count; i += 4) {
+    for (size_t band = 0, offset = 0; band < span; ++band, offset += kBandBytes) {
+      const auto products = [&](size_t r) {
+        prefetch(bands[i + r + ahead] + offset, kBandBytes);
+        return band_products(query[band], bands[i + r] + offset);
+      };
+      const Ints4 totals = sum_each(products(0), products(1), products(2), products(3));
+      write_band(query[band], totals, load_trailers(bands + i, offset), out, i, add_to);
+    }
   }
 }
 
