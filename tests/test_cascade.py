@@ -36,6 +36,15 @@ def test_survivors_get_the_exact_plans_scores_for_fewer_bytes():
     assert fast.bytes_read.mean() < exact.bytes_read.mean()
 
 
+def test_a_flat_spectrum_costs_no_more_bytes_than_the_exact_plan():
+    docs, queries = np.split(np.random.default_rng(0).standard_normal((1400, 512)), [1000])
+    store, candidates = aw.Store.build(docs), shortlists(queries, docs, 200)
+    plan = aw.Cascade.fit(store, queries[:300], candidates[:300], recall=0.95)
+    unseen = queries[300:], store, candidates[300:]
+    assert aw.explain(*unseen, plan=plan).bytes_read.sum() < aw.explain(*unseen).bytes_read.sum()
+    assert recall(aw.rerank(*unseen, plan=plan).ids, aw.rerank(*unseen).ids).mean() > 0.94
+
+
 def test_the_gate_is_the_documented_rule(isa):
     plan = aw.Cascade(STORE._space, 10, 0.9, (40,), (0.1,))
     queries, rows, candidates = STORE.prepare(QUERIES[:50]).values, STORE.vectors(), CANDIDATES[:50]

@@ -1,14 +1,14 @@
 """Calibrates a Cascade by conformal risk control."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from .. import _core
-from ..api import rerank, search
+from ..api import explain, rerank, search
 from ..checks import Missing, whole_number
 from ..cpu import MAX_RESULTS
 from .base import Plan
@@ -63,21 +63,43 @@ def fit_cascade(
         )
     template = Cascade(space, k, recall, (), (), whole_store=candidates is None)
 
-    def plan_at(factor: float) -> Cascade:
-        return replace(template, widths=ladder, factors=(factor,) * len(ladder))
-
-    def safe(factor: float) -> bool:
+    def safe(plan: Cascade) -> bool:
         # Count one more query, which loses everything. If the mean loss is still within the
         # target, so is the expected loss on a new query like these. That is an average over
         # samples; a standard error more makes it hold for most single samples too.
-        pairs = zip(exact, hits(plan_at(factor)), strict=True)
+        pairs = zip(exact, hits(plan), strict=True)
         losses = np.array([len(wanted - found) / len(wanted) for wanted, found in pairs if wanted])
         risk = (losses.sum() + 1) / (count + 1) + losses.std() / math.sqrt(count)
         return bool(risk <= 1 - recall + 1e-12)
 
-    factor = 0.25
-    while not safe(factor):
-        if factor == _LARGEST_FACTOR:
+    def bytes_read(plan: Plan | None) -> int:
+        cost = explain(queries, store, candidates, k, plan=plan, missing=missing)
+        return int(cost.bytes_read.sum())
+
+    if widths is not None or not store._has_sketch or ladder[:1] != (_core.BAND_CODES,):
+        return _tightest(template, ladder, safe)
+    # On a flat spectrum many rows pass every early gate, and a gate at the sketch's end spares
+    # reading them whole. On others it is wasted, but that costs too little to show in a search.
+    if candidates is not None:
+        plan = _tightest(template, ladder, safe)
+        if bytes_read(plan) <= bytes_read(None):
+            return plan
+    last_band = space.width - space.width % _core.BAND_CODES
+    return _tightest(template, tuple(sorted({*ladder, last_band})), safe)
+
+
+def _tightest(
+    template: Cascade, ladder: tuple[int, ...], safe: Callable[[Cascade], bool]
+) -> Cascade:
+    """The safe plan with the smallest factor at these gates, or else one with no gates."""
+
+    def plan_at(factor: float) -> Cascade:
+        return replace(template, widths=ladder, factors=(factor,) * len(ladder))
+
+    high = 0.25
+    while not safe(plan_at(high)):
+        if high == _LARGEST_FACTOR:
             return template
-        factor *= 2
-    return plan_at(bisect(safe, factor / 2 if factor > 0.25 else 0, factor, steps=8)[1])
+        high *= 2
+    low = high / 2 if high > 0.25 else 0
+    return plan_at(bisect(lambda factor: safe(plan_at(factor)), low, high, steps=8)[1])
