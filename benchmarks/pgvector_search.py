@@ -19,9 +19,10 @@ import numpy as np
 from pgvector import HalfVector
 from pgvector_tables import BUILDING, connected, load, server_seconds
 
+from adawidth_fast.closed_form import unit
 from adawidth_fast.pgvector import SearchPlan, TwoPass
 from adawidth_fast.pgvector.installer import Installer
-from adawidth_fast.pgvector.survey import survey, unit
+from adawidth_fast.pgvector.survey import survey
 from adawidth_fast.pgvector.tuning import Tuner
 
 K, TARGETS, ROUNDS = 10, (0.95, 0.99), 3

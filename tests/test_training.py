@@ -206,7 +206,7 @@ def test_degenerate_data_still_gives_a_rotation(docs, queries):
 
 
 def test_a_large_corpus_is_sampled_around_its_labels(monkeypatch):
-    monkeypatch.setattr(sample, "SAMPLE_VALUES", 0)
+    monkeypatch.setattr("adawidth_fast.closed_form.SAMPLE_VALUES", 0)
     docs = unit(np.random.default_rng(0).standard_normal((20_000, 4)))
     qrels = {i: {i * 400: 2, 19_999: 1} for i in range(40)}
     drawn = sample.draw_sample(docs, docs[:16_000:400], qrels, "cosine", 0)

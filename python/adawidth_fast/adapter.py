@@ -12,7 +12,7 @@ import numpy as np
 import safetensors.numpy
 
 from . import _core
-from .arrays import Array, Floats, as_matrix, as_vectors, is_tensor, to_tensor
+from .arrays import Array, Floats, as_matrix, as_vectors, check_query_dim, is_tensor, to_tensor
 from .checks import Metric, require, thread_count, whole_number
 from .closed_form import principal_directions, reflections_onto, sample_rows, unit_energy
 from .files import replace_file
@@ -59,11 +59,7 @@ class Adapter:
         sample = unit_energy(sample_rows(docs, "docs"))
         if queries is not None:
             queries = as_matrix(queries, "queries")
-            if queries.shape[1] != dim:
-                raise ValueError(
-                    f"queries have {queries.shape[1]} dimensions but docs have {dim}; "
-                    "embed both with the same model"
-                )
+            check_query_dim(queries, dim)
             # A sample's mean is mostly the form of a question, which tells no documents apart.
             asked = sample_rows(queries, "queries")
             asked = asked - asked.mean(axis=0) if len(asked) else asked

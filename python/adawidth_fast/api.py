@@ -6,7 +6,7 @@ import numpy as np
 
 from .arrays import is_tensor
 from .backend import Backend, Cost, Result
-from .checks import Metric, Missing, check_metric, one_of, thread_count, whole_number
+from .checks import Metric, Missing, check_metric, skips, thread_count, whole_number
 from .cpu import MAX_RESULTS, CpuMatrix
 from .plans import Cascade, Exact, Plan, Router
 
@@ -42,7 +42,7 @@ def rerank(
     if type(k) is not int or not 0 < k <= MAX_RESULTS:
         k = whole_number("k", k, 1, MAX_RESULTS)
     chosen = _EXACT if plan is None else _plan(plan, backend, k)
-    skip = missing != "raise" and _skip(missing)
+    skip = missing != "raise" and skips(missing)
     threads = 0 if threads is None else thread_count(threads)
     return backend._rerank(queries, candidates, k, chosen, skip, threads)
 
@@ -93,7 +93,7 @@ def explain(
     backend = _backend(docs, metric)
     k = whole_number("k", k, 1, MAX_RESULTS)
     chosen = _EXACT if plan is None else _plan(plan, backend, k)
-    return backend._explain(queries, candidates, k, chosen, _skip(missing), thread_count(threads))
+    return backend._explain(queries, candidates, k, chosen, skips(missing), thread_count(threads))
 
 
 def score(
@@ -117,7 +117,7 @@ def score(
     limit = f"the documents' {width} dimensions"
     stop = width if stop is None else whole_number("stop", stop, 0, width, limit)
     start = whole_number("start", start, 0, stop, f"stop={stop}")
-    sums = backend._score(queries, candidates, start, stop, _skip(missing), thread_count(threads))
+    sums = backend._score(queries, candidates, start, stop, skips(missing), thread_count(threads))
     if add_to is None:
         return sums
     if _kind(add_to) != _kind(sums):
@@ -167,8 +167,3 @@ def _plan(plan: Plan | str, backend: Backend, k: int) -> Plan:
             "Router, or a name in store.plans"
         )
     return plan._for(backend._space, k)
-
-
-def _skip(missing: Missing) -> bool:
-    one_of("missing", missing, ("raise", "skip"))
-    return missing == "skip"

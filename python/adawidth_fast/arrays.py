@@ -44,18 +44,23 @@ def to_numpy(value: Any, name: str) -> Array:
     return array
 
 
+def to_rectangle(value: Any, name: str, remedy: str) -> Array:
+    """`to_numpy`, with an error that names ragged lists."""
+    try:
+        return to_numpy(value, name)
+    except ValueError as error:
+        if is_tensor(value):
+            raise
+        raise ValueError(f"{name} has rows of unequal length; {remedy}") from error
+
+
 def as_vectors(value: Any, name: str) -> Array:
     """One vector or a matrix of them, as floats that the core reads; converted only if need be."""
     if type(value) is np.ndarray and value.dtype in _FLOATS and 0 < value.ndim < 3:
         return value
     if type(value) is list and (floats := _core.even_floats(value)) is not None:
         return floats
-    try:
-        array = to_numpy(value, name)
-    except ValueError as error:
-        if is_tensor(value):
-            raise
-        raise ValueError(f"{name} has rows of unequal length; pass a matrix") from error
+    array = to_rectangle(value, name, "pass a matrix")
     if array.dtype.kind not in "fiub":
         found = type(value).__name__ if array.ndim == 0 else f"{array.dtype} values"
         raise TypeError(f"{name} must hold numbers, not {found}; pass embeddings as a float array")
@@ -69,6 +74,14 @@ def as_matrix(value: Any, name: str) -> Array:
     if array.ndim != 2:
         raise ValueError(f"{name} has shape {array.shape}; pass a matrix of (n, dimensions)")
     return array
+
+
+def check_query_dim(queries: Array, dim: int) -> None:
+    if queries.shape[1] != dim:
+        raise ValueError(
+            f"queries have {queries.shape[1]} dimensions but docs have {dim}; "
+            "embed both with the same model"
+        )
 
 
 def as_documents(value: Any) -> Array:

@@ -6,8 +6,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
-
 from .checks import Metric
 
 if TYPE_CHECKING:
@@ -79,15 +77,6 @@ class Backend:  # not an ABC, whose isinstance is slow enough to show in a small
     @property
     def plans(self) -> Mapping[str, Plan]:
         return {}
-
-    def __contains__(self, doc: Any) -> bool:
-        """Whether a document has this id."""
-        query = np.zeros(self._space.width, np.float32)
-        try:
-            sums = self._score(Prepared(query, self._space), [doc], 0, 0, True, 1)
-        except (IndexError, TypeError, ValueError):
-            return False
-        return bool(sums[0] == 0)
 
     def _rerank(
         self, queries: Any, candidates: Any, k: int, plan: Plan, skip: bool, threads: int

@@ -28,6 +28,11 @@ def check_metric(metric: Any) -> None:
     one_of("metric", metric, ("ip", "cosine"))
 
 
+def skips(missing: Missing) -> bool:
+    one_of("missing", missing, ("raise", "skip"))
+    return missing == "skip"
+
+
 def thread_count(threads: int | None) -> int:
     """The core's form of `threads`, where 0 stands for every usable CPU."""
     if threads is None:

@@ -2,19 +2,27 @@
 
 import numpy as np
 
-from .arrays import Array, Floats
+from .arrays import Array, Floats, Rows
 
 SAMPLE_VALUES = 2**25  # 128 MB as float32
 _DENSE_LIMIT = 1536  # past this, iterating on a subspace is faster than a full eigendecomposition
 
 
+def sample_size(dim: int) -> int:
+    return max(SAMPLE_VALUES // dim, 4096)
+
+
 def sample_rows(vectors: Array, name: str) -> Floats:
     """A seeded sample of the rows, checked to be finite."""
     count, dim = vectors.shape
-    size = max(SAMPLE_VALUES // dim, 4096)
+    size = sample_size(dim)
     rows = np.arange(count)
     if count > size:
         rows = np.sort(np.random.default_rng(0).choice(count, size, replace=False))
+    return finite_rows(vectors, rows, name)
+
+
+def finite_rows(vectors: Array, rows: Rows, name: str) -> Floats:
     with np.errstate(over="ignore"):
         sample = vectors[rows].astype(np.float32, copy=False)
     if not np.isfinite(sample).all():
@@ -24,6 +32,18 @@ def sample_rows(vectors: Array, name: str) -> Floats:
             "drop the vector or make its values finite"
         )
     return sample
+
+
+def norms(vectors: Array) -> Array:
+    lengths: Array = np.sqrt(np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64))
+    return lengths
+
+
+def unit(vectors: Array) -> Floats:
+    """Rows scaled to length 1. Zero rows stay zero."""
+    lengths, scaled = norms(vectors)[:, None], np.empty_like(vectors, np.float32)
+    np.divide(vectors, np.where(lengths, lengths, 1), out=scaled)  # with no float64 copy
+    return scaled
 
 
 def unit_energy(sample: Floats) -> Floats:

@@ -100,6 +100,12 @@ def check_result_size(queries: int, k: int) -> None:
         )
 
 
+def as_cost(costs: tuple[Array, Array], queries: Array, torch: bool) -> Cost:
+    """A batch's costs in the form that its queries came in."""
+    shaped = [to_tensor(cost) if torch else cost for cost in costs]
+    return Cost(*(cost[0] if queries.ndim == 1 else cost for cost in shaped))
+
+
 class CpuBackend(Backend):
     _view: View  # replaced whole and read once per call, so a call sees one snapshot
 
@@ -142,8 +148,7 @@ class CpuBackend(Backend):
         costs = _core.explain(
             view.documents, plan._native, vectors, prepared, rows, k, skip, threads
         )
-        shaped = [to_tensor(cost) if torch else cost for cost in costs]
-        return Cost(*(cost[0] if vectors.ndim == 1 else cost for cost in shaped))
+        return as_cost(costs, vectors, torch)
 
     def _score(
         self, queries: Any, candidates: Any, start: int, stop: int, skip: bool, threads: int

@@ -3,6 +3,9 @@
 import os
 import secrets
 from pathlib import Path
+from typing import TypeAlias
+
+PathLike: TypeAlias = str | os.PathLike[str]
 
 
 def sync_folder(folder: Path) -> None:

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from .arrays import Array, as_integer_ids, is_tensor, to_numpy, to_tensor
+from .arrays import Array, as_integer_ids, is_tensor, to_rectangle, to_tensor
 from .backend import Result
 from .checks import one_of, whole_number
 from .cpu import MAX_RESULTS, check_result_size
@@ -116,12 +116,7 @@ def _checked_pairs(results: Sequence[tuple[Any, Any]]) -> list[tuple[Array, Arra
 
 
 def _as_table(values: Any, name: str) -> Array:
-    try:
-        table = to_numpy(values, name)
-    except ValueError as error:
-        if is_tensor(values):
-            raise
-        raise ValueError(f"{name} has rows of unequal length; pad them with -inf and -1") from error
+    table = to_rectangle(values, name, "pad them with -inf and -1")
     if table.dtype.kind == "U" and not isinstance(values, np.ndarray):
         table = np.array(values, object)  # or a padding -1 would become the string "-1"
     return np.atleast_2d(table)

@@ -14,6 +14,9 @@ class Timing(NamedTuple):
     low: float
     high: float
 
+    def per(self, count: int) -> "Timing":
+        return Timing(*(value / count for value in self))
+
     def microseconds(self, per: int = 1) -> str:
         median, low, high = (value * 1e6 / per for value in self)
         return f"{median:.1f} ({low:.1f} to {high:.1f})"

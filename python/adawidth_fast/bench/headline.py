@@ -47,7 +47,7 @@ def compare(
         times = time_calls(calls, rounds)
     fastest = min(times[name].median for name in peers)
     return [
-        Line(name, Timing(*(t / count for t in time)), fastest / time.median, recalls[name])
+        Line(name, time.per(count), fastest / time.median, recalls[name])
         for name, time in times.items()
     ]
 

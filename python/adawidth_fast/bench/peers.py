@@ -13,10 +13,14 @@ from .workload import Ranker, Workload
 Peers = Iterator[tuple[str, Ranker]]  # made one at a time, since each may hold a copy of the rows
 
 
-def best_of(scores: Array, candidates: Rows, k: int) -> Rows:
+def best_columns(scores: Array, k: int) -> Rows:
     top = np.argpartition(-scores, k - 1, axis=1)[:, :k]
     order = np.argsort(-np.take_along_axis(scores, top, 1), axis=1)
-    return np.take_along_axis(candidates, np.take_along_axis(top, order, 1), 1)
+    return np.take_along_axis(top, order, 1)
+
+
+def best_of(scores: Array, candidates: Rows, k: int) -> Rows:
+    return np.take_along_axis(candidates, best_columns(scores, k), 1)
 
 
 def numpy_gather(work: Workload) -> Ranker:

@@ -13,8 +13,8 @@ from ..adapter import Adapter
 from ..api import rerank, search
 from ..arrays import Array, Floats, Rows
 from ..cpu import CpuMatrix
+from ..files import PathLike
 from ..formats import read_npz
-from ..formats.text import PathLike
 from ..plans import Cascade, Exact, Plan, Prefix, Router
 from ..store import Store
 

@@ -9,6 +9,7 @@ from ..adapter import Adapter
 from ..api import explain, rerank, search
 from ..arrays import Array
 from ..backend import Result
+from ..bench.peers import best_columns
 from ..embedding import Encoder
 from ..evaluation import evaluate, recall, to_run
 from ..store import Store
@@ -39,8 +40,7 @@ def numpy_rerank(queries: Array, docs: Array, candidates: Array, k: int) -> Resu
     scores = np.empty(candidates.shape, docs.dtype)
     for query, rows, out in zip(queries, candidates, scores, strict=True):
         np.dot(docs.take(rows, axis=0), query, out=out)
-    top = np.argpartition(-scores, k - 1, axis=1)[:, :k]
-    top = np.take_along_axis(top, np.argsort(-np.take_along_axis(scores, top, 1), axis=1), 1)
+    top = best_columns(scores, k)
     return Result(np.take_along_axis(scores, top, 1), np.take_along_axis(candidates, top, 1))
 
 

@@ -18,11 +18,12 @@ from ..adapter import Adapter
 from ..arrays import Array, Rows, as_vectors, is_tensor, to_tensor
 from ..backend import Backend, Cost, Prepared, Result
 from ..checks import Metric, whole_number
-from ..cpu import check_result_size
+from ..cpu import as_cost, check_result_size
+from ..files import PathLike
 from ..plans import Plan, Router
 from ..plans.fitting import checked_number
 from ..store.building import Build
-from ..store.saved import PathLike, as_folder
+from ..store.saved import as_folder
 from .cluster import Actors, connected_ray
 from .layout import MAX_SHARDS, Layout
 from .shard import open_part
@@ -247,8 +248,7 @@ class ShardedStore(Backend):
             coordinates += cost.mean_width * (distinct & (rows % self.shards == shard)).sum(1)
             bytes_read += cost.bytes_read
         costs = coordinates / np.maximum(distinct.sum(1), 1), bytes_read
-        shaped = [to_tensor(cost) if torch else cost for cost in costs]
-        return Cost(*(cost[0] if vectors.ndim == 1 else cost for cost in shaped))
+        return as_cost(costs, vectors, torch)
 
     def _score(
         self, queries: Any, candidates: Any, start: int, stop: int, skip: bool, threads: int

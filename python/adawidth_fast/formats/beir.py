@@ -4,8 +4,9 @@ import json
 from pathlib import Path
 
 from ..embedding import Encoder
+from ..files import PathLike
 from .dataset import Dataset, Split, qrels_by_row
-from .text import PathLike, numbered_lines
+from .text import numbered_lines
 from .trec import read_qrels
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ..arrays import Array
-from .text import PathLike
+from ..files import PathLike
 from .trec import Qrels
 from .vectors import checked_ids, checked_vectors, read_arrays
 

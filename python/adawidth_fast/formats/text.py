@@ -5,9 +5,8 @@ import os
 from collections.abc import Callable, Collection, Iterator
 from itertools import chain
 from pathlib import Path
-from typing import TypeAlias
 
-PathLike: TypeAlias = str | os.PathLike[str]
+from ..files import PathLike
 
 
 def numbered_lines(path: PathLike) -> Iterator[tuple[int, str]]:

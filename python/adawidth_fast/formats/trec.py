@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from itertools import chain
 from typing import TypeAlias
 
-from ..files import replace_file
-from .text import PathLike, numbered_rows, output_file
+from ..files import PathLike, replace_file
+from .text import numbered_rows, output_file
 
 Run: TypeAlias = dict[str, dict[str, float]]  # {query id: {document id: score}}
 Qrels: TypeAlias = dict[str, dict[str, int]]  # {query id: {document id: grade}}

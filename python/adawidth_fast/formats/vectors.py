@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
-from .text import PathLike, numbered_lines
+from ..files import PathLike
+from .text import numbered_lines
 
 _DAMAGE = (ValueError, EOFError, OverflowError, TokenError, zipfile.BadZipFile, zlib.error)
 

@@ -80,7 +80,7 @@ class RefinedIndex:
     def train(self, x: Any) -> None:
         if self.store is None:
             self._adapter = Adapter.fit(x)
-        self.base_index.train(self._for_base(x, "x"))
+        self.base_index.train(self._for_base(x))
 
     def add(self, x: Any) -> None:
         self.add_with_ids(x, None)
@@ -101,9 +101,9 @@ class RefinedIndex:
                 "both vectors; use add_with_ids with new ids, or remove that one from both first"
             )
         if numbered:
-            self.base_index.add(self._for_base(x, "x"))
+            self.base_index.add(self._for_base(x))
         else:
-            self.base_index.add_with_ids(self._for_base(x, "x"), np.asarray(ids, np.int64))
+            self.base_index.add_with_ids(self._for_base(x), np.asarray(ids, np.int64))
         if store is None:
             self.store = batch
         else:
@@ -118,7 +118,7 @@ class RefinedIndex:
             factor, params = params.k_factor, params.base_index_params
         wanted = math.ceil(k * checked_number("k_factor", factor, 1, MAX_RESULTS))
         depth, options = max(1, min(wanted, self.ntotal)), {"params": params} if params else {}
-        _, candidates = self.base_index.search(self._for_base(x, "x"), depth, **options)
+        _, candidates = self.base_index.search(self._for_base(x), depth, **options)
         return rerank(
             x,
             np.empty((0, self.d), np.float32) if self.store is None else self.store,
@@ -145,11 +145,11 @@ class RefinedIndex:
             )
         self._checked = size
 
-    def _for_base(self, x: Any, name: str) -> Array:
-        vectors = as_matrix(x, name)
+    def _for_base(self, x: Any) -> Array:
+        vectors = as_matrix(x, "x")
         if vectors.shape[1] != self.d:
             raise ValueError(
-                f"{name} has {vectors.shape[1]} dimensions but the index has {self.d}; "
+                f"x has {vectors.shape[1]} dimensions but the index has {self.d}; "
                 "pass vectors of the model that the index was made for"
             )
         if isinstance(self.base_index, faiss.IndexBinary):

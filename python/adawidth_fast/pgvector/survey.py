@@ -7,7 +7,8 @@ from itertools import islice
 import numpy as np
 
 from ..adapter import Adapter
-from ..arrays import Array, Floats
+from ..arrays import Floats
+from ..closed_form import norms, unit
 from .plan import MAX_WIDTH
 from .session import Session
 from .table import Table
@@ -99,17 +100,6 @@ def choose_width(
         if multiple <= 2:
             break
     return tried, multiple
-
-
-def norms(vectors: Array) -> Array:
-    lengths: Array = np.sqrt(np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64))
-    return lengths
-
-
-def unit(vectors: Array) -> Floats:
-    lengths = norms(vectors)[:, None]
-    scaled: Floats = (vectors / np.where(lengths, lengths, 1)).astype(np.float32)
-    return scaled
 
 
 def _widths(dim: int) -> list[int]:

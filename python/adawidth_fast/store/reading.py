@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
@@ -63,7 +63,6 @@ def load(folder: Path, private_band: bool | None = False, earlier: Home | None =
         text = read_text(folder)
         if text is None:
             _refuse_folder(folder)
-        assert text is not None
         try:
             return _Loader(folder, text, earlier).home(private_band)
         except FileNotFoundError as error:
@@ -72,7 +71,7 @@ def load(folder: Path, private_band: bool | None = False, earlier: Home | None =
                 raise damaged(Path(error.filename), "it is missing") from error
 
 
-def _refuse_folder(folder: Path) -> None:
+def _refuse_folder(folder: Path) -> NoReturn:
     remedy = "pass a directory written by Store.save"
     if not folder.exists():
         raise FileNotFoundError(f"there is no store at {folder}; {remedy}")

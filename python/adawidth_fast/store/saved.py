@@ -8,10 +8,11 @@ import threading
 import weakref
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 from ..arrays import Array
 from ..cpu import CpuBackend
+from ..files import PathLike
 from .commit import Commit, committing
 from .encoder import SKETCH_VERSION
 from .manifest import Manifest, new_token, parse, read_text
@@ -20,7 +21,6 @@ from .reading import Home, load
 from .snapshot import Snapshot
 from .writing import write_changes, write_whole
 
-PathLike: TypeAlias = str | os.PathLike[str]
 S = TypeVar("S", bound="SavedStore")
 
 _stores: weakref.WeakSet[SavedStore] = weakref.WeakSet()

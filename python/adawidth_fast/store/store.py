@@ -10,7 +10,8 @@ import numpy as np
 from ..adapter import Adapter
 from ..arrays import Array, Rows, as_vectors
 from ..backend import Prepared
-from ..checks import Metric, Missing, one_of, thread_count
+from ..checks import Metric, Missing, skips, thread_count
+from ..files import PathLike
 from ..plans import Plan
 from ..plans.fitting import prepare_sample
 from .building import Build, check_count
@@ -19,7 +20,7 @@ from .drift import Drift, measure_drift
 from .keys import IdKind, as_new_ids, as_sequence
 from .manifest import VERSION, new_token
 from .plans import Plans
-from .saved import PathLike, SavedStore, as_folder
+from .saved import SavedStore, as_folder
 from .snapshot import Snapshot, extended
 from .source import Source, is_matrix, stored_sample
 
@@ -258,5 +259,5 @@ class Store(SavedStore):
 
 
 def _rows_of(view: Snapshot, ids: Any, missing: Missing) -> Rows:
-    one_of("missing", missing, ("raise", "skip"))
-    return view.catalog.to_rows(as_sequence(ids, "ids"), missing == "skip", "ids")
+    skip = skips(missing)
+    return view.catalog.to_rows(as_sequence(ids, "ids"), skip, "ids")

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..adapter import DEFAULT_REFLECTIONS, Adapter
-from ..arrays import as_matrix, is_tensor
+from ..arrays import as_matrix, check_query_dim, is_tensor
 from ..checks import Metric, check_metric, require, whole_number
 from ..plans.fitting import checked_number, checked_widths
 from ..qrels import Qrels, positives
@@ -55,11 +55,7 @@ def train_adapter(
     docs = as_matrix(docs.cpu() if is_tensor(docs) else docs, "docs")
     queries = as_matrix(queries.cpu() if is_tensor(queries) else queries, "queries")
     count, dim = docs.shape
-    if queries.shape[1] != dim:
-        raise ValueError(
-            f"queries have {queries.shape[1]} dimensions but docs have {dim}; "
-            "embed both with the same model"
-        )
+    check_query_dim(queries, dim)
     if count < 2 or len(queries) < MIN_QUERIES:
         raise ValueError(
             f"training needs at least 2 docs and {MIN_QUERIES} queries, but there are {count} and "

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Array, Floats, Rows
-from ..closed_form import SAMPLE_VALUES, unit_energy
+from ..closed_form import finite_rows, sample_size, unit, unit_energy
 from ..qrels import Grades
 
 MAX_QUERIES = 2**15
@@ -30,7 +30,7 @@ def draw_sample(
 ) -> Sample:
     """`qrels` holds positive grades only. The documents that it names are always in the sample."""
     rng = np.random.default_rng(seed)
-    limit = max(SAMPLE_VALUES // docs.shape[1], 4096)
+    limit = sample_size(docs.shape[1])
     order = rng.permutation(len(queries))
     order = order[np.argsort([query not in qrels for query in order.tolist()], kind="stable")]
     asked = rng.permutation(order[: min(MAX_QUERIES, limit)])
@@ -45,27 +45,10 @@ def draw_sample(
         asked, relevant, grades = asked[:kept], relevant[:kept], grades[:kept]
     others = rng.choice(len(docs), min(limit, len(docs)), replace=False)
     rows = np.union1d(others, relevant[grades > 0])
-    chosen = _finite_rows(docs, rows, "docs")
+    chosen = finite_rows(docs, rows, "docs")
     return Sample(
-        _unit_rows(chosen) if metric == "cosine" else unit_energy(chosen) * len(rows) ** 0.5,
-        _unit_rows(_finite_rows(queries, asked, "queries")),
+        unit(chosen) if metric == "cosine" else unit_energy(chosen) * len(rows) ** 0.5,
+        unit(finite_rows(queries, asked, "queries")),
         np.searchsorted(rows, relevant),
         grades,
     )
-
-
-def _finite_rows(vectors: Array, rows: Rows, name: str) -> Floats:
-    with np.errstate(over="ignore"):
-        chosen = vectors[rows].astype(np.float32, copy=False)
-    for row, column in np.argwhere(~np.isfinite(chosen))[:1]:
-        raise ValueError(
-            f"{name}[{rows[row]}, {column}] is {chosen[row, column]} as float32; "
-            "train without that vector, or make its values finite"
-        )
-    return chosen
-
-
-def _unit_rows(vectors: Floats) -> Floats:
-    norms = np.sqrt(np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64))
-    vectors /= np.where(norms == 0, 1, norms)[:, None]
-    return vectors

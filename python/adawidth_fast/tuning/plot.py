@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from ..checks import require
-from ..files import replace_file
-from ..formats.text import PathLike, output_file
+from ..files import PathLike, replace_file
+from ..formats.text import output_file
 from .report import Trial, Tuning
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.

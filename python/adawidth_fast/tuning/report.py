@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from rich.table import Table
 
-from ..formats.text import PathLike
+from ..files import PathLike
 from ..plans import Cascade, Exact, Plan
 from ..store import Store
 from ..sufficiency import Sufficiency

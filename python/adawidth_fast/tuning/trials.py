@@ -10,7 +10,7 @@ from ..api import explain, rerank
 from ..evaluation import evaluate, recall, to_run
 from ..plans import Cascade, Exact, Plan, Prefix, Router
 from ..store import Store
-from ..timing import Timing, time_calls
+from ..timing import time_calls
 from .report import Trial
 from .sample import Sample, labels_counted
 
@@ -78,7 +78,7 @@ def measure(
                 ndcg=judged.ndcg if judged else None,
                 mean_width=float(cost.mean_width.mean()),
                 bytes_read=float(cost.bytes_read.mean()),
-                time=Timing(*(part / len(recalls) for part in times[repr((adapter, name))])),
+                time=times[repr((adapter, name))].per(len(recalls)),
             )
         )
     return trials
