@@ -19,9 +19,9 @@ from reproduction.protocol import METRICS, Budget, Run, Task, make_task, read_da
 from tqdm import tqdm
 
 import adawidth_fast as aw
-from adawidth_fast.files import replace_file
+from adawidth_fast._util.files import replace_file
+from adawidth_fast.adapter.training.settings import STEPS
 from adawidth_fast.sufficiency import prefix_sufficiency
-from adawidth_fast.training.settings import STEPS
 
 Job = tuple[str, str]  # a method or an ablation, and a metric
 

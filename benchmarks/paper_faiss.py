@@ -19,9 +19,9 @@ from matplotlib.figure import Figure
 from reproduction.report import Row, interval, write_csv
 
 import adawidth_fast as aw
-from adawidth_fast.arrays import Array, Floats
+from adawidth_fast._util.arrays import Array, Floats
+from adawidth_fast._util.files import replace_file
 from adawidth_fast.evaluation import recall
-from adawidth_fast.files import replace_file
 from adawidth_fast.formats import read_vectors
 from adawidth_fast.timing import time_calls
 

@@ -12,8 +12,8 @@ from reproduction.protocol import shortlists
 from reproduction.report import interval
 
 import adawidth_fast as aw
+from adawidth_fast._util.qrels import ndcg
 from adawidth_fast.formats import read_npz
-from adawidth_fast.qrels import ndcg
 
 
 def main() -> None:

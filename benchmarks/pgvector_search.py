@@ -19,7 +19,7 @@ import numpy as np
 from pgvector import HalfVector
 from pgvector_tables import BUILDING, connected, load, server_seconds
 
-from adawidth_fast.closed_form import unit
+from adawidth_fast.adapter.closed_form import unit
 from adawidth_fast.pgvector import SearchPlan, TwoPass
 from adawidth_fast.pgvector.installer import Installer
 from adawidth_fast.pgvector.survey import survey

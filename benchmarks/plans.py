@@ -12,9 +12,9 @@ from dataclasses import replace
 import numpy as np
 
 import adawidth_fast as aw
+from adawidth_fast._util.qrels import ndcg
 from adawidth_fast.evaluation import recall
 from adawidth_fast.formats import read_npz
-from adawidth_fast.qrels import ndcg
 from adawidth_fast.timing import time_calls
 
 SPLITS = 30

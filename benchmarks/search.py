@@ -12,7 +12,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import adawidth_fast as aw
-from adawidth_fast.closed_form import principal_directions, sample_rows
+from adawidth_fast.adapter.closed_form import principal_directions, sample_rows
 from adawidth_fast.formats import read_npz
 from adawidth_fast.timing import time_calls
 

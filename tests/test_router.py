@@ -4,8 +4,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import adawidth_fast as aw
 from adawidth_fast import _core
+from adawidth_fast._util.qrels import ndcg
 from adawidth_fast.plans import routing
-from adawidth_fast.qrels import ndcg
 from vectors import embeddings, shortlists
 
 DOCS, QUERIES = embeddings(3000, 3000, 256)

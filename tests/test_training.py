@@ -6,13 +6,13 @@ import pytest
 import torch
 
 import adawidth_fast as aw
-from adawidth_fast.qrels import ndcg
-from adawidth_fast.training import sample, trainer
-from adawidth_fast.training.descent import descend
-from adawidth_fast.training.examples import Batch
-from adawidth_fast.training.loss import Loss
-from adawidth_fast.training.reflections import first_columns
-from adawidth_fast.training.settings import LossWeights
+from adawidth_fast._util.qrels import ndcg
+from adawidth_fast.adapter.training import sample, trainer
+from adawidth_fast.adapter.training.descent import descend
+from adawidth_fast.adapter.training.examples import Batch
+from adawidth_fast.adapter.training.loss import Loss
+from adawidth_fast.adapter.training.reflections import first_columns
+from adawidth_fast.adapter.training.settings import LossWeights
 from vectors import unit
 
 DIM, WIDTH, TRAINING = 40, 8, 300
@@ -206,7 +206,7 @@ def test_degenerate_data_still_gives_a_rotation(docs, queries):
 
 
 def test_a_large_corpus_is_sampled_around_its_labels(monkeypatch):
-    monkeypatch.setattr("adawidth_fast.closed_form.SAMPLE_VALUES", 0)
+    monkeypatch.setattr("adawidth_fast.adapter.closed_form.SAMPLE_VALUES", 0)
     docs = unit(np.random.default_rng(0).standard_normal((20_000, 4)))
     qrels = {i: {i * 400: 2, 19_999: 1} for i in range(40)}
     drawn = sample.draw_sample(docs, docs[:16_000:400], qrels, "cosine", 0)

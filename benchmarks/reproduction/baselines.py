@@ -10,10 +10,10 @@ import numpy as np
 import torch
 
 import adawidth_fast as aw
-from adawidth_fast.arrays import Array
-from adawidth_fast.training.examples import Examples
-from adawidth_fast.training.sample import draw_sample
-from adawidth_fast.training.settings import default_widths
+from adawidth_fast._util.arrays import Array
+from adawidth_fast.adapter.training.examples import Examples
+from adawidth_fast.adapter.training.sample import draw_sample
+from adawidth_fast.adapter.training.settings import default_widths
 
 from . import compressors, masks
 from .protocol import Budget, Queries, Run, Task, mask_bytes, prefix_bytes

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from adawidth_fast.training.descent import descend
-from adawidth_fast.training.examples import Batch, Examples, prefix_scores, unit
+from adawidth_fast.adapter.training.descent import descend
+from adawidth_fast.adapter.training.examples import Batch, Examples, prefix_scores, unit
 
 Encoder = Callable[[Tensor, int], Tensor]  # (vectors, width) to vectors of that width
 

@@ -10,9 +10,9 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, embedding_bag
 
 import adawidth_fast as aw
-from adawidth_fast.arrays import Array, Floats
-from adawidth_fast.training.descent import descend
-from adawidth_fast.training.examples import CUTOFF, Examples, nearest
+from adawidth_fast._util.arrays import Array, Floats
+from adawidth_fast.adapter.training.descent import descend
+from adawidth_fast.adapter.training.examples import CUTOFF, Examples, nearest
 
 from .protocol import Queries
 

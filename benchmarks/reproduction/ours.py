@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import adawidth_fast as aw
-from adawidth_fast.training.settings import LEARNING_RATE, LossWeights, default_widths
+from adawidth_fast.adapter.training.settings import LEARNING_RATE, LossWeights, default_widths
 
 from .protocol import Budget, Run, Task
 

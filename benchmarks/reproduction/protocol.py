@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from adawidth_fast.arrays import Array, Floats
+from adawidth_fast._util.arrays import Array, Floats
+from adawidth_fast._util.qrels import ndcg
+from adawidth_fast.adapter.training.examples import nearest
 from adawidth_fast.formats import Dataset, Split, read_beir, read_npz
-from adawidth_fast.qrels import ndcg
-from adawidth_fast.training.examples import nearest
 
 METRICS = ("cosine", "ip")
 WIDTHS = (32, 64, 96, 128, 256)

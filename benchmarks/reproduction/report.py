@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from adawidth_fast.arrays import Array
+from adawidth_fast._util.arrays import Array
 
 from .protocol import METRICS, Run
 

@@ -2,7 +2,7 @@
 
 from .adapter import Adapter
 from .api import explain, rerank, score, search
-from .backend import Cost, Prepared, Result
+from .contract import Cost, Prepared, Result
 from .fusion import fuse
 from .plans import Cascade, Exact, Plan, Prefix, Router
 from .store import Store

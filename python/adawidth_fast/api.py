@@ -4,10 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import is_tensor
-from .backend import Backend, Cost, Result
-from .checks import Metric, Missing, check_metric, skips, thread_count, whole_number
-from .cpu import MAX_RESULTS, CpuMatrix
+from ._util.arrays import is_tensor
+from ._util.checks import (
+    MAX_RESULTS,
+    Metric,
+    Missing,
+    check_metric,
+    skips,
+    thread_count,
+    whole_number,
+)
+from .contract import Backend, Cost, Result
+from .cpu import CpuMatrix
 from .plans import Cascade, Exact, Plan, Router
 
 _EXACT = Exact()

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from . import _core
-from .arrays import (
+from ._util.arrays import (
     Array,
     Rows,
     as_documents,
@@ -17,11 +17,9 @@ from .arrays import (
     to_numpy,
     to_tensor,
 )
-from .backend import Backend, Cost, Prepared, Result, Space
-from .checks import Metric
+from ._util.checks import Metric, check_result_size
+from .contract import Backend, Cost, Prepared, Result, Space
 from .plans import Plan
-
-MAX_RESULTS = 2**30  # queries x k: 13 GB of scores and ids
 
 
 class IdMap(Protocol):
@@ -89,14 +87,6 @@ def check_mask_size(mask: Array, size: int) -> None:
         raise ValueError(
             f"allow is a mask of {len(mask)} values but there are {size} documents; "
             "pass one value for each, or pass the allowed ids"
-        )
-
-
-def check_result_size(queries: int, k: int) -> None:
-    if queries * k > MAX_RESULTS:
-        raise ValueError(
-            f"k={k} for {queries} queries makes more than {MAX_RESULTS} results; "
-            "lower k or split the batch"
         )
 
 

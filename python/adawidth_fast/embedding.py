@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import Floats
-from .checks import require
-from .files import replace_file
+from ._util.arrays import Floats
+from ._util.checks import require
+from ._util.files import replace_file
 
 
 def cache_folder() -> Path:

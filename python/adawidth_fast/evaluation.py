@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import Array, to_numpy
-from .checks import whole_number
-from .cpu import MAX_RESULTS
-from .qrels import query_ndcg
+from ._util.arrays import Array, to_numpy
+from ._util.checks import MAX_RESULTS, whole_number
+from ._util.qrels import query_ndcg
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from .arrays import Array, as_integer_ids, is_tensor, to_rectangle, to_tensor
-from .backend import Result
-from .checks import one_of, whole_number
-from .cpu import MAX_RESULTS, check_result_size
+from ._util.arrays import Array, as_integer_ids, is_tensor, to_rectangle, to_tensor
+from ._util.checks import MAX_RESULTS, check_result_size, one_of, whole_number
+from .contract import Result
 from .evaluation import is_hit
 
 _RRF_OFFSET = 60  # Cormack, Clarke and Büttcher's

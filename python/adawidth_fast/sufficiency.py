@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ._util.arrays import Array, Floats
+from ._util.checks import checked_number, require, whole_number
+from ._util.qrels import Qrels, positives
 from .api import rerank, search
-from .arrays import Array, Floats
-from .checks import require, whole_number
-from .plans.fitting import checked_number, prepare_sample
-from .qrels import Qrels, positives
+from .plans.fitting import prepare_sample
 from .store import Store
 
 MAX_QUERIES = 1000

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..checks import require
+from .._util.checks import require
 from ..tuning.plot import save_figure
 from .headline import Line
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._util.arrays import Rows
+from .._util.checks import require
 from ..api import explain
-from ..arrays import Rows
-from ..checks import require
 from ..plans import Exact
 from ..timing import Timing, time_calls
 from .peers import fast_peers, simple_peers

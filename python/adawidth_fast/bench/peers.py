@@ -5,9 +5,9 @@ from importlib.util import find_spec
 
 import numpy as np
 
-from ..arrays import Array, Floats, Rows
-from ..checks import require
-from ..closed_form import principal_directions, sample_rows
+from .._util.arrays import Array, Floats, Rows
+from .._util.checks import require
+from ..adapter.closed_form import principal_directions, sample_rows
 from .workload import Ranker, Workload
 
 Peers = Iterator[tuple[str, Ranker]]  # made one at a time, since each may hold a copy of the rows

@@ -9,11 +9,11 @@ from functools import cached_property
 import numpy as np
 
 from .. import _core
+from .._util.arrays import Array, Floats, Rows
+from .._util.files import PathLike
 from ..adapter import Adapter
 from ..api import rerank, search
-from ..arrays import Array, Floats, Rows
 from ..cpu import CpuMatrix
-from ..files import PathLike
 from ..formats import read_npz
 from ..plans import Cascade, Exact, Plan, Prefix, Router
 from ..store import Store

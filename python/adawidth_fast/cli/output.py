@@ -6,7 +6,7 @@ from typing import Any
 
 from rich.console import Console
 
-from ..tables import table
+from .._util.tables import table
 
 __all__ = ["console", "note", "show_facts", "table"]
 

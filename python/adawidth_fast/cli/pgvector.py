@@ -8,8 +8,8 @@ from typing import Annotated, Any
 
 import typer
 
+from .._util.checks import require
 from ..adapter import Adapter
-from ..checks import require
 from ..formats import read_vectors
 from .options import MetricName
 

@@ -7,9 +7,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..arrays import Array
+from .._util.arrays import Array
 from ..formats import Run, read_ids, read_run, read_vectors
-from ..names import as_ids
+from ..integrations.names import as_ids
 from ..store import Store
 from .options import MissingName
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
+from .._util.arrays import Array
 from ..formats import (
     Dataset,
     qrels_by_row,

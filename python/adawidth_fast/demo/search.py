@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._util.arrays import Array
 from ..adapter import Adapter
 from ..api import explain, rerank, search
-from ..arrays import Array
-from ..backend import Result
 from ..bench.peers import best_columns
+from ..contract import Result
 from ..embedding import Encoder
 from ..evaluation import evaluate, recall, to_run
 from ..store import Store

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ..checks import require
+from .._util.checks import require
 from .shard import Shard
 
 _ATTEMPTS = 3

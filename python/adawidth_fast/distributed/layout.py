@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from .._util.files import replace_file, sync_folder
 from ..adapter import Adapter
-from ..files import replace_file, sync_folder
 from ..store.building import Build
 from ..store.commit import committing
 from ..store.encoder import Encoder, refuse_underflow

@@ -5,8 +5,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ..arrays import Array
-from ..backend import Prepared
+from .._util.arrays import Array
+from ..contract import Prepared
 from ..store import Store
 from ..store.catalog import Catalog
 from ..store.commit import committing

@@ -14,14 +14,13 @@ from typing import Any
 import numpy as np
 
 from .. import _core
+from .._util.arrays import Array, Rows, as_vectors, is_tensor, to_tensor
+from .._util.checks import Metric, check_result_size, checked_number, whole_number
+from .._util.files import PathLike
 from ..adapter import Adapter
-from ..arrays import Array, Rows, as_vectors, is_tensor, to_tensor
-from ..backend import Backend, Cost, Prepared, Result
-from ..checks import Metric, whole_number
-from ..cpu import as_cost, check_result_size
-from ..files import PathLike
+from ..contract import Backend, Cost, Prepared, Result
+from ..cpu import as_cost
 from ..plans import Plan, Router
-from ..plans.fitting import checked_number
 from ..store.building import Build
 from ..store.saved import as_folder
 from .cluster import Actors, connected_ray

@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
+from .._util.files import PathLike
 from ..embedding import Encoder
-from ..files import PathLike
 from .dataset import Dataset, Split, qrels_by_row
 from .text import numbered_lines
 from .trec import read_qrels

@@ -4,8 +4,8 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ..arrays import Array
-from ..files import PathLike
+from .._util.arrays import Array
+from .._util.files import PathLike
 from .trec import Qrels
 from .vectors import checked_ids, checked_vectors, read_arrays
 

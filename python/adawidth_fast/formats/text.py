@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator
 from itertools import chain
 from pathlib import Path
 
-from ..files import PathLike
+from .._util.files import PathLike
 
 
 def numbered_lines(path: PathLike) -> Iterator[tuple[int, str]]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from itertools import chain
 from typing import TypeAlias
 
-from ..files import PathLike, replace_file
+from .._util.files import PathLike, replace_file
 from .text import numbered_rows, output_file
 
 Run: TypeAlias = dict[str, dict[str, float]]  # {query id: {document id: score}}

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
-from ..files import PathLike
+from .._util.arrays import Array
+from .._util.files import PathLike
 from .text import numbered_lines
 
 _DAMAGE = (ValueError, EOFError, OverflowError, TokenError, zipfile.BadZipFile, zlib.error)

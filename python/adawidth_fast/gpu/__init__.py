@@ -1,6 +1,6 @@
 """The CUDA back end. Importing it loads torch and Triton."""
 
-from ..checks import require
+from .._util.checks import require
 
 require("torch", "gpu")
 require("triton", "gpu")

@@ -7,9 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..arrays import as_integer_ids, as_vectors
-from ..backend import Backend, Cost, Prepared, Result
-from ..cpu import CpuBackend, IdMap, check_result_size
+from .._util.arrays import as_integer_ids, as_vectors
+from .._util.checks import check_result_size
+from ..contract import Backend, Cost, Prepared, Result
+from ..cpu import CpuBackend, IdMap
 from ..plans import Plan, Prefix, Router
 from .corpus import Batch, Corpus
 from .cost import cost_of

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from .. import _core
-from ..arrays import Array, as_documents
-from ..backend import Space
-from ..checks import Metric
+from .._util.arrays import Array, as_documents
+from .._util.checks import Metric
+from ..contract import Space
 from ..cpu import CpuMatrix
 from .backend import SCRATCH_BYTES, CudaBackend
 from .corpus import VECTOR, Batch, Corpus

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from .. import _core
-from ..arrays import Array
-from ..backend import Prepared
+from .._util.arrays import Array
+from ..contract import Prepared
 from ..cpu import CpuBackend
 from ..plans import Cascade, Plan, Prefix, Router
 from ..store import Store

@@ -5,14 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from .._util.arrays import Array, as_matrix
+from .._util.checks import MAX_RESULTS, Metric, Missing, checked_number, require, whole_number
 from ..adapter import Adapter
 from ..api import rerank
-from ..arrays import Array, as_matrix
-from ..backend import Result
-from ..checks import Metric, Missing, require, whole_number
-from ..cpu import MAX_RESULTS
+from ..contract import Result
 from ..plans import Plan
-from ..plans.fitting import checked_number
 from ..store import Store
 
 faiss = require("faiss", "faiss")

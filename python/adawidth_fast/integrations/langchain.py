@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ..checks import Missing, require
-from ..names import best_places
+from .._util.checks import Missing, require
+from .names import best_places
 
 require("langchain_core", "langchain")
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from ..checks import Missing, require
-from ..names import best_places
+from .._util.checks import Missing, require
+from .names import best_places
 
 require("llama_index.core", "llamaindex")
 

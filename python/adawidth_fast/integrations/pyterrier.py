@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ..checks import Missing, require
-from ..names import best_places
+from .._util.checks import Missing, require
 from ..plans import Plan
+from .names import best_places
 
 pt = require("pyterrier", "pyterrier")
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from .._util.checks import require
 from ..adapter import Adapter
-from ..checks import require
 
 torch = require("torch", "sentence-transformers")
 modules = require("sentence_transformers.sentence_transformer.modules", "sentence-transformers")

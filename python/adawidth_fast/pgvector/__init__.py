@@ -1,6 +1,6 @@
 """Search a pgvector table in two passes: an index of rotated prefixes, then the full vectors."""
 
-from ..checks import require
+from .._util.checks import require
 
 require("psycopg", "pgvector")
 require("pgvector", "pgvector")

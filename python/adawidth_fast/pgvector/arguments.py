@@ -9,9 +9,9 @@ import numpy as np
 from pgvector import HalfVector, Vector
 from psycopg import sql
 
+from .._util.arrays import Floats, as_vectors
+from .._util.checks import whole_number
 from ..adapter import Adapter
-from ..arrays import Floats, as_vectors
-from ..checks import whole_number
 from .indexes import MAX_INDEXED_DIM
 from .plan import MAX_K, MAX_WIDTH, Options
 from .table import Table, check_name

@@ -4,8 +4,8 @@ import logging
 import warnings
 from dataclasses import dataclass, replace
 
+from .._util.arrays import Floats
 from ..adapter import Adapter
-from ..arrays import Floats
 from . import indexes, prefixes, statements
 from .plan import MAX_EF_SEARCH, METHODS, SMALL_TABLE, Layout, SearchPlan
 from .record import Record, hand_over

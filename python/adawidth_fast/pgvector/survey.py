@@ -6,9 +6,9 @@ from itertools import islice
 
 import numpy as np
 
+from .._util.arrays import Floats
 from ..adapter import Adapter
-from ..arrays import Floats
-from ..closed_form import norms, unit
+from ..adapter.closed_form import norms, unit
 from .plan import MAX_WIDTH
 from .session import Session
 from .table import Table

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from psycopg import sql
 from psycopg.sql import Composable, Composed
 
-from ..checks import Metric
+from .._util.checks import Metric
 from .session import Session
 
 # What may be added beside the table, each named <table>_<column>_<part>.

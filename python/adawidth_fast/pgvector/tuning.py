@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from psycopg import sql
 
-from ..arrays import Array
+from .._util.arrays import Array
 from . import statements
 from .plan import MAX_EF_SEARCH, SearchPlan, exact_rows
 from .session import Session

@@ -11,10 +11,10 @@ import numpy as np
 from psycopg import sql
 from psycopg.types.numeric import Int4
 
+from .._util.arrays import Floats, is_tensor, to_tensor
+from .._util.checks import Metric, check_metric, whole_number
 from ..adapter import Adapter
-from ..arrays import Floats, is_tensor, to_tensor
-from ..backend import Result
-from ..checks import Metric, check_metric, whole_number
+from ..contract import Result
 from . import statements
 from .arguments import checked_options, checked_queries, condition
 from .installer import Installer

@@ -7,8 +7,8 @@ from functools import cached_property
 from typing import Any
 
 from .. import _core
-from ..backend import Space
-from ..checks import whole_number
+from .._util.checks import whole_number
+from ..contract import Space
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 
 from .. import _core
+from .._util.checks import MAX_RESULTS, Missing, checked_number, checked_widths, whole_number
 from ..api import explain, rerank, search
-from ..checks import Missing, whole_number
-from ..cpu import MAX_RESULTS
 from .base import Plan
 from .cascade import Cascade
-from .fitting import bisect, checked_number, checked_widths, prepare_sample
+from .fitting import bisect, prepare_sample
 
 # The partial sums of two rows can each be off by a whole bound, so 2 is safe for rows of like norm.
 _LARGEST_FACTOR = 4.0

@@ -8,8 +8,8 @@ from functools import cached_property
 from typing import Any
 
 from .. import _core
-from ..backend import Space
-from ..checks import Missing
+from .._util.checks import Missing
+from ..contract import Space
 from .base import Exact, Plan, check_fitted_space
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from ..backend import Space
+from ..contract import Space
 from .base import Exact, Plan, Prefix
 from .cascade import Cascade
 from .router import Router

@@ -1,11 +1,9 @@
 """What fitting a Cascade and fitting a Router share."""
 
-import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
-from ..backend import Backend, Prepared
-from ..checks import whole_number
+from ..contract import Backend, Prepared
 
 
 def prepare_sample(store: Any, queries: Any) -> Any:
@@ -17,22 +15,6 @@ def prepare_sample(store: Any, queries: Any) -> Any:
     if queries.values.ndim != 2:
         raise ValueError("queries is one vector; fit on a matrix of sample queries")
     return queries
-
-
-def checked_widths(widths: Sequence[int], full: int) -> tuple[int, ...]:
-    if not hasattr(widths, "__len__"):
-        raise TypeError(f"widths={widths!r} is not a sequence; pass widths such as (32, 64, 128)")
-    limit = f"the documents' {full} dimensions"
-    ladder = tuple(whole_number("width", width, 1, full, limit) for width in widths)
-    if not ladder or list(ladder) != sorted(set(ladder)):
-        raise ValueError(f"widths={ladder} must ascend; pass widths such as (32, 64, 128)")
-    return ladder
-
-
-def checked_number(name: str, value: Any, low: float, high: float, remedy: str = "") -> float:
-    if not isinstance(value, numbers.Real) or not low <= float(value) <= high:
-        raise ValueError(f"{name}={value!r} is out of range; pass {low:g} to {high:g}{remedy}")
-    return float(value)
 
 
 def bisect(

@@ -8,10 +8,10 @@ from functools import cached_property
 from typing import Any
 
 from .. import _core
-from ..arrays import Array, Floats
-from ..backend import Space
-from ..checks import Missing
-from ..qrels import Qrels
+from .._util.arrays import Array, Floats
+from .._util.checks import Missing
+from .._util.qrels import Qrels
+from ..contract import Space
 from .base import Plan, check_fitted_space
 
 

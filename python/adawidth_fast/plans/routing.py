@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from .. import _core
+from .._util.arrays import Array, Floats, is_tensor
+from .._util.checks import Missing, checked_number, checked_widths, require
+from .._util.qrels import Grades, Qrels, ndcg, positives
 from ..api import rerank
-from ..arrays import Array, Floats, is_tensor
-from ..checks import Missing, require
-from ..qrels import Grades, Qrels, ndcg, positives
 from .base import Prefix
-from .fitting import bisect, checked_number, checked_widths, prepare_sample
+from .fitting import bisect, prepare_sample
 from .router import Router
 
 CUTOFF = 10

@@ -8,8 +8,8 @@ from typing import Any
 
 from tqdm import tqdm
 
+from .._util.checks import Metric, check_metric
 from ..adapter import Adapter
-from ..checks import Metric, check_metric
 from ..plans import Plan
 from .catalog import Catalog
 from .commit import Commit

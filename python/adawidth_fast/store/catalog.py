@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _core
-from ..arrays import Array, Rows, as_integer_ids
+from .._util.arrays import Array, Rows, as_integer_ids
 from .column import Column, allocate, read_only
 from .keys import IDS_AT_ONCE, IdKind, as_string_lists, checked_integers, kind_of, packed_strings
 

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..arrays import Array, Rows
+from .._util.arrays import Array, Rows
 
 Runs: TypeAlias = tuple[Array, Array]  # a column's saved rows, then those added since
 

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from ..arrays import Array
-from ..files import replace_file, sync_folder
+from .._util.arrays import Array
+from .._util.files import replace_file, sync_folder
 from .column import HUGE_PAGE, bytes_of
 from .manifest import (
     DATA_FILE,

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from .._util.arrays import Array
 from ..adapter import Adapter
 from ..api import explain, rerank, search
-from ..arrays import Array
 from ..cpu import CpuBackend
 from ..evaluation import recall
 from ..plans import Cascade, Plan, Router

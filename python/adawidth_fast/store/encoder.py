@@ -9,10 +9,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .. import _core
+from .._util.arrays import Array, Floats
+from .._util.checks import Metric
 from ..adapter import Adapter
-from ..arrays import Array, Floats
-from ..backend import Space
-from ..checks import Metric
+from ..contract import Space
 
 # Raise this when the sketch's bytes change. Stores of another version rebuild theirs on opening.
 SKETCH_VERSION = 1
@@ -83,7 +83,7 @@ class Encoder:
         """The fp16 rows and their norms. Errors count rows from `first_row`."""
         rows, norms = np.empty((len(docs), self.width), np.float16), np.empty(len(docs), np.float32)
         cosine = self.metric == "cosine"
-        self.adapter._native.encode(docs, self.width, cosine, rows, norms, first_row, 0)
+        self.adapter.native.encode(docs, self.width, cosine, rows, norms, first_row, 0)
         return rows, norms
 
     def chunk(self, rows: Array, norms: Floats) -> Chunk:

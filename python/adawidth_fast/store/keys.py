@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from .. import _core
-from ..arrays import Array, Rows, as_integer_ids, is_tensor, to_numpy
+from .._util.arrays import Array, Rows, as_integer_ids, is_tensor, to_numpy
 
 IdKind = Literal["rows", "integers", "strings"]
 

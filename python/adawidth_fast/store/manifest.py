@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import _core
-from ..checks import Metric
+from .._util.checks import Metric
 from .keys import IdKind
 
 MANIFEST = "manifest.json"

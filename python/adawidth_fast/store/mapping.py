@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..arrays import Array
+from .._util.arrays import Array
 from .column import HUGE_PAGE
 
 # Python's mmap cannot reach past a file's end, and keeps a descriptor for each mapping.

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ..arrays import Array, Rows
+from .._util.arrays import Array, Rows
 from ..plans import Plan
 from .catalog import Catalog
 from .encoder import Chunk, Encoder

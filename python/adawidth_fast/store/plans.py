@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, MutableMapping
 from typing import TYPE_CHECKING
 
-from ..backend import Space
+from ..contract import Space
 from ..plans import Cascade, Plan
 from ..plans.codec import decode_plan, encode_plan
 

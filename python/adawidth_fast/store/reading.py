@@ -14,8 +14,8 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 
 from .. import _core
+from .._util.arrays import Array
 from ..adapter import Adapter
-from ..arrays import Array
 from ..plans import Plan
 from ..plans.codec import decode_plan
 from .catalog import COLUMN_TYPES, TABLE_LINE_BYTES, Catalog, Table, with_bits

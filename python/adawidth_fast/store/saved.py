@@ -10,9 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ..arrays import Array
+from .._util.arrays import Array
+from .._util.files import PathLike
 from ..cpu import CpuBackend
-from ..files import PathLike
 from .commit import Commit, committing
 from .encoder import SKETCH_VERSION
 from .manifest import Manifest, new_token, parse, read_text

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .. import _core
-from ..arrays import Array, Floats, Rows
+from .._util.arrays import Array, Floats, Rows
 from ..cpu import IdMap, View, check_mask_size
 from ..plans import Plan
 from .catalog import Catalog
@@ -44,7 +44,7 @@ class Snapshot(View):
             sketch = encoder.scales, columns["sketch-head"].runs, columns["sketch-rest"].runs
         cosine = encoder.metric == "cosine"
         documents = _core.Documents(
-            encoder.adapter._native, encoder.width, cosine, rows, norms, sketch, removed
+            encoder.adapter.native, encoder.width, cosine, rows, norms, sketch, removed
         )
         ids = None if catalog.ids_are_rows else catalog
         return cls(documents, ids, rows, norms, sketch, removed, encoder, columns, catalog, plans)

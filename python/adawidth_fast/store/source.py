@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from .. import _core
+from .._util.arrays import Array, Floats, as_matrix, is_tensor
+from .._util.checks import Metric
 from ..adapter import Adapter
-from ..arrays import Array, Floats, as_matrix, is_tensor
-from ..checks import Metric
-from ..closed_form import sample_rows
+from ..adapter.closed_form import sample_rows
 from .encoder import Chunk, Encoder, packed_share, refuse_underflow, rows_at_once
 
 STREAM_SAMPLE_VALUES = 2**24  # how much of a stream is held back to fit on

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from .._util.arrays import Array, Rows, as_vectors
+from .._util.checks import Metric, Missing, skips, thread_count
+from .._util.files import PathLike
 from ..adapter import Adapter
-from ..arrays import Array, Rows, as_vectors
-from ..backend import Prepared
-from ..checks import Metric, Missing, skips, thread_count
-from ..files import PathLike
+from ..contract import Prepared
 from ..plans import Plan
 from ..plans.fitting import prepare_sample
 from .building import Build, check_count
@@ -132,7 +132,7 @@ class Store(SavedStore):
     def prepare(self, queries: Any, *, threads: int | None = None) -> Prepared:
         """Rotate queries once, for several calls."""
         encoder = self._view.encoder
-        rotated = encoder.adapter._rotate(queries, "queries", encoder.width, thread_count(threads))
+        rotated = encoder.adapter.rotate(queries, "queries", encoder.width, thread_count(threads))
         return Prepared(rotated, encoder.space)
 
     def add(self, docs: Any, ids: Any = None) -> Array:

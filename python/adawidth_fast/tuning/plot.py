@@ -4,8 +4,8 @@ import io
 from pathlib import Path
 from typing import Any
 
-from ..checks import require
-from ..files import PathLike, replace_file
+from .._util.checks import require
+from .._util.files import PathLike, replace_file
 from ..formats.text import output_file
 from .report import Trial, Tuning
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 
 from rich.table import Table
 
-from ..files import PathLike
+from .._util.files import PathLike
+from .._util.tables import table
 from ..plans import Cascade, Exact, Plan
 from ..store import Store
 from ..sufficiency import Sufficiency
-from ..tables import table
 from ..timing import Timing
 
 WORTHWHILE = 1.1  # exact answers are given up only for at least this speed-up

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Array, Rows, as_integer_ids
-from ..qrels import Grades, Qrels
+from .._util.arrays import Array, Rows, as_integer_ids
+from .._util.qrels import Grades, Qrels
 
 MIN_QUERIES = 20
 MIN_TRAINING = 100

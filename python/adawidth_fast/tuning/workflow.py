@@ -6,15 +6,13 @@ from typing import Any, Literal
 
 import numpy as np
 
+from .._util.arrays import Array, Rows, as_matrix
+from .._util.checks import MAX_RESULTS, Metric, check_metric, checked_number, one_of, whole_number
+from .._util.qrels import Qrels, positives
 from ..adapter import Adapter
+from ..adapter.closed_form import sample_rows
 from ..api import search
-from ..arrays import Array, Rows, as_matrix
-from ..checks import Metric, check_metric, one_of, whole_number
-from ..closed_form import sample_rows
-from ..cpu import MAX_RESULTS
 from ..evaluation import is_hit
-from ..plans.fitting import checked_number
-from ..qrels import Qrels, positives
 from ..store import Store
 from ..sufficiency import prefix_sufficiency
 from .report import Tuning, recommend

@@ -3,31 +3,32 @@
 from __future__ import annotations
 
 import hashlib
-import os
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors.numpy
+from typing_extensions import Self
 
-from . import _core
-from .arrays import Array, Floats, as_matrix, as_vectors, check_query_dim, is_tensor, to_tensor
-from .checks import Metric, require, thread_count, whole_number
+from .. import _core
+from .._util.arrays import (
+    Array,
+    Floats,
+    as_matrix,
+    as_vectors,
+    check_query_dim,
+    is_tensor,
+    to_tensor,
+)
+from .._util.checks import thread_count, whole_number
 from .closed_form import principal_directions, reflections_onto, sample_rows, unit_energy
-from .files import replace_file
-from .qrels import Qrels
 
 # Each reflection costs every query about 2 * dim multiply-adds. This many order the coordinates
 # of the sketch's first two bands, past which few candidates survive.
 DEFAULT_REFLECTIONS = 256
 
 
-class Adapter:
-    """An orthogonal rotation for queries and documents alike, which keeps their inner products.
-
-    It is a product of Householder reflections. Make one with `fit`, `train` or `identity`.
-    """
+class Rotation:
+    """A product of Householder reflections: all of `Adapter` but its training and its files."""
 
     def __init__(self, vectors: Array) -> None:
         """`vectors` is (reflections, dim), and vector j is zero before coordinate j."""
@@ -36,15 +37,15 @@ class Adapter:
         halves = np.asarray(vectors, np.float16)
         self.vectors: Floats = halves.astype(np.float32, order="C") + np.float32(0)  # no -0
         self.vectors.flags.writeable = False
-        self._native = _core.Rotation(self.vectors)
+        self.native = _core.Rotation(self.vectors)
 
     @classmethod
-    def identity(cls, dim: int) -> Adapter:
+    def identity(cls, dim: int) -> Self:
         """Keep the coordinates as they are, as suits a Matryoshka model."""
         return cls(np.empty((0, whole_number("dim", dim, 1, _core.MAX_WIDTH)), np.float32))
 
     @classmethod
-    def fit(cls, docs: Any, queries: Any = None, *, reflections: int | None = None) -> Adapter:
+    def fit(cls, docs: Any, queries: Any = None, *, reflections: int | None = None) -> Self:
         """Put first the directions that hold most of the energy, in closed form, on a sample.
 
         Args:
@@ -67,21 +68,6 @@ class Adapter:
         if not sample.any():
             return cls.identity(dim)
         return cls(reflections_onto(principal_directions(sample, count)))
-
-    @staticmethod
-    def train(
-        docs: Any, queries: Any, qrels: Qrels | None = None, metric: Metric = "ip", **options: Any
-    ) -> Adapter:
-        """Train the rotation so that prefixes rank well. Needs torch; serving the result does not.
-
-        `qrels` is {query row: {document row: grade}}; without it, the full-width ranking teaches.
-        `adawidth_fast.training.train_adapter` describes the options: reflections, widths,
-        loss_weights, steps, learning_rate, device, seed and progress.
-        """
-        require("torch", "train")
-        from .training import train_adapter
-
-        return train_adapter(docs, queries, qrels, metric=metric, **options)
 
     @property
     def dim(self) -> int:
@@ -106,40 +92,21 @@ class Adapter:
 
     def transform(self, x: Any, width: int | None = None, *, threads: int | None = None) -> Any:
         """Return `x @ self.matrix[:, :width]` as float32, the same bit for bit in any batch."""
-        return self._rotate(x, "x", self.checked_width(width), thread_count(threads))
+        return self.rotate(x, "x", self.checked_width(width), thread_count(threads))
 
     def checked_width(self, width: int | None) -> int:
         """`width` if the adapter has that many coordinates, or all of them for None."""
         limit = f"the adapter's {self.dim} dimensions"
         return self.dim if width is None else whole_number("width", width, 1, self.dim, limit)
 
-    def _rotate(self, x: Any, name: str, width: int, threads: int) -> Any:
-        rotated = self._native.rotate(as_vectors(x, name), width, name, threads)
+    def rotate(self, x: Any, name: str, width: int, threads: int) -> Any:
+        """`transform` with checked settings. Errors call the vectors `name`."""
+        rotated = self.native.rotate(as_vectors(x, name), width, name, threads)
         return to_tensor(rotated) if is_tensor(x) else rotated
 
-    def to_bytes(self) -> bytes:
-        """The adapter in safetensors format."""
-        return safetensors.numpy.save({"reflections": self.vectors.astype(np.float16)})
-
-    @classmethod
-    def from_bytes(cls, data: bytes, source: str = "data") -> Adapter:
-        try:
-            return cls(safetensors.numpy.load(data)["reflections"])
-        except (safetensors.SafetensorError, KeyError, ValueError) as error:
-            raise ValueError(
-                f"{source} is not an adapter, or is damaged ({error}); "
-                "pass a file written by Adapter.save"
-            ) from error
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        replace_file(Path(path), self.to_bytes())
-
-    @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Adapter:
-        return cls.from_bytes(Path(path).read_bytes(), os.fspath(path))
-
-    def __reduce__(self) -> tuple[type[Adapter], tuple[Floats]]:
+    def __reduce__(self) -> tuple[type[Self], tuple[Floats]]:
         return type(self), (self.vectors,)
 
     def __repr__(self) -> str:
-        return f"Adapter(dim={self.dim}, reflections={self.reflections}, {self.fingerprint})"
+        shape = f"dim={self.dim}, reflections={self.reflections}"
+        return f"{type(self).__name__}({shape}, {self.fingerprint})"

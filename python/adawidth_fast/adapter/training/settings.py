@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from ..checks import Metric
-from ..plans.fitting import checked_number
+from ..._util.checks import Metric, checked_number
 
 WIDTHS = (32, 64, 128, 256)
 STEPS = 600

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .checks import Metric
+from .._util.checks import Metric
 
 if TYPE_CHECKING:
-    from .plans import Plan
+    from ..plans import Plan
 
 
 class Result(NamedTuple):

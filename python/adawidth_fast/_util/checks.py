@@ -1,11 +1,15 @@
 """Checks of scalar arguments, and imports of optional packages."""
 
 import importlib
+import numbers
 import operator
+from collections.abc import Sequence
 from typing import Any, Literal
 
 Metric = Literal["ip", "cosine"]
 Missing = Literal["raise", "skip"]
+
+MAX_RESULTS = 2**30  # queries x k: 13 GB of scores and ids
 
 
 def whole_number(name: str, value: Any, low: int, high: int, why: str = "") -> int:
@@ -17,6 +21,30 @@ def whole_number(name: str, value: Any, low: int, high: int, why: str = "") -> i
         fault = f"exceeds {why}" if why and number > high else "is out of range"
         raise ValueError(f"{name}={number} {fault}; pass a {name} from {low} to {high}")
     return number
+
+
+def checked_number(name: str, value: Any, low: float, high: float, remedy: str = "") -> float:
+    if not isinstance(value, numbers.Real) or not low <= float(value) <= high:
+        raise ValueError(f"{name}={value!r} is out of range; pass {low:g} to {high:g}{remedy}")
+    return float(value)
+
+
+def checked_widths(widths: Sequence[int], full: int) -> tuple[int, ...]:
+    if not hasattr(widths, "__len__"):
+        raise TypeError(f"widths={widths!r} is not a sequence; pass widths such as (32, 64, 128)")
+    limit = f"the documents' {full} dimensions"
+    ladder = tuple(whole_number("width", width, 1, full, limit) for width in widths)
+    if not ladder or list(ladder) != sorted(set(ladder)):
+        raise ValueError(f"widths={ladder} must ascend; pass widths such as (32, 64, 128)")
+    return ladder
+
+
+def check_result_size(queries: int, k: int) -> None:
+    if queries * k > MAX_RESULTS:
+        raise ValueError(
+            f"k={k} for {queries} queries makes more than {MAX_RESULTS} results; "
+            "lower k or split the batch"
+        )
 
 
 def one_of(name: str, value: Any, choices: tuple[str, ...]) -> None:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .arrays import Array, Floats, Rows
+from .._util.arrays import Array, Floats, Rows
 
 SAMPLE_VALUES = 2**25  # 128 MB as float32
 _DENSE_LIMIT = 1536  # past this, iterating on a subspace is faster than a full eigendecomposition

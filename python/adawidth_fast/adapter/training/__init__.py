@@ -1,4 +1,4 @@
-"""Training of the adapter. Torch is imported when `train_adapter` is called."""
+"""Training of the adapter. Torch is imported when `train_rotation` is called."""
 
 from __future__ import annotations
 
@@ -6,18 +6,24 @@ import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..adapter import DEFAULT_REFLECTIONS, Adapter
-from ..arrays import as_matrix, check_query_dim, is_tensor
-from ..checks import Metric, check_metric, require, whole_number
-from ..plans.fitting import checked_number, checked_widths
-from ..qrels import Qrels, positives
+from ..._util.arrays import as_matrix, check_query_dim, is_tensor
+from ..._util.checks import (
+    Metric,
+    check_metric,
+    checked_number,
+    checked_widths,
+    require,
+    whole_number,
+)
+from ..._util.qrels import Qrels, positives
+from ..rotation import DEFAULT_REFLECTIONS, Rotation
 from .sample import draw_sample
 from .settings import LEARNING_RATE, STEPS, Settings, checked_weights, default_widths
 
 MIN_QUERIES = 10
 
 
-def train_adapter(
+def train_rotation(
     docs: Any,
     queries: Any,
     qrels: Qrels | None = None,
@@ -31,7 +37,7 @@ def train_adapter(
     device: Any = "cpu",
     seed: int = 0,
     progress: bool | None = None,
-) -> Adapter:
+) -> Rotation:
     """Train from the closed form, and return whichever of the two validates better.
 
     Args:
@@ -61,7 +67,7 @@ def train_adapter(
             f"training needs at least 2 docs and {MIN_QUERIES} queries, but there are {count} and "
             f"{len(queries)}; pass more (thousands are best), or use Adapter.fit(docs)"
         )
-    Adapter.identity(dim)  # refuses a dimension that no adapter can have
+    Rotation.identity(dim)  # refuses a dimension that no adapter can have
     rate = LEARNING_RATE if learning_rate is None else learning_rate
     settings = Settings(
         metric,
@@ -81,5 +87,5 @@ def train_adapter(
 
     labels = {} if qrels is None else positives(qrels, len(queries), is_document)
     sample = draw_sample(docs, queries, labels, metric, settings.seed)
-    start = Adapter.fit(sample.docs, reflections=reflections)
+    start = Rotation.fit(sample.docs, reflections=reflections)
     return train(sample, start, settings) if start.reflections else start

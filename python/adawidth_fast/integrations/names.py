@@ -4,9 +4,9 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from .api import rerank
-from .checks import Missing
-from .plans import Plan
+from .._util.checks import Missing
+from ..api import rerank
+from ..plans import Plan
 
 
 def as_ids(docs: Any, names: Sequence[Any], missing: Missing) -> list[Any]:

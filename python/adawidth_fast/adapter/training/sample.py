@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Array, Floats, Rows
+from ..._util.arrays import Array, Floats, Rows
+from ..._util.qrels import Grades
 from ..closed_form import finite_rows, sample_size, unit, unit_energy
-from ..qrels import Grades
 
 MAX_QUERIES = 2**15
 MAX_LABELS = 16  # for each query, highest grades first

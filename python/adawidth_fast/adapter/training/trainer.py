@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..adapter import Adapter
-from ..arrays import Array, Floats
+from ..._util.arrays import Array, Floats
 from ..closed_form import principal_directions, reflections_onto
+from ..rotation import Rotation
 from .descent import descend
 from .examples import Examples, prefix_scores
 from .loss import Loss
@@ -38,7 +38,7 @@ def checked_device(device: Any) -> torch.device:
 
 @torch.inference_mode(False)
 @torch.enable_grad()
-def train(sample: Sample, start: Adapter, settings: Settings) -> Adapter:
+def train(sample: Sample, start: Rotation, settings: Settings) -> Rotation:
     widths, metric, device = settings.widths, settings.metric, settings.device
     # Adam does best in the start's own coordinates. Folding the result back into one product takes
     # a reflection for each trained coordinate, so with fewer, the start's own vectors are trained.
@@ -75,11 +75,11 @@ def train(sample: Sample, start: Adapter, settings: Settings) -> Adapter:
     vectors = (first + change * free).detach().cpu()
     if foldable:
         rotation = basis @ first_columns(vectors, start.dim).numpy()
-        trained = Adapter(
+        trained = Rotation(
             reflections_onto(_ordered(rotation, sample.docs, widths, start.reflections))
         )
     else:
-        trained = Adapter(vectors.numpy())
+        trained = Rotation(vectors.numpy())
     # The rounded form that will serve is the one to compare. A tie goes to the start.
     return max(
         (start, trained),

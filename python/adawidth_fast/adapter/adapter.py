@@ -1,0 +1,61 @@
+"""The adapter that users hold."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from .._util.checks import Metric
+from .._util.files import replace_file
+from .._util.qrels import Qrels
+from .rotation import Rotation
+from .training import train_rotation
+
+
+class Adapter(Rotation):
+    """An orthogonal rotation for queries and documents alike, which keeps their inner products.
+
+    It is a product of Householder reflections. Make one with `fit`, `train` or `identity`.
+    """
+
+    @classmethod
+    def train(
+        cls,
+        docs: Any,
+        queries: Any,
+        qrels: Qrels | None = None,
+        metric: Metric = "ip",
+        **options: Any,
+    ) -> Adapter:
+        """Train the rotation so that prefixes rank well. Needs torch; serving the result does not.
+
+        `qrels` is {query row: {document row: grade}}; without it, the full-width ranking teaches.
+        The options, which docs/training.md describes, are reflections, widths, loss_weights,
+        steps, learning_rate, device, seed and progress.
+        """
+        return cls(train_rotation(docs, queries, qrels, metric=metric, **options).vectors)
+
+    def to_bytes(self) -> bytes:
+        """The adapter in safetensors format."""
+        return safetensors.numpy.save({"reflections": self.vectors.astype(np.float16)})
+
+    @classmethod
+    def from_bytes(cls, data: bytes, source: str = "data") -> Adapter:
+        try:
+            return cls(safetensors.numpy.load(data)["reflections"])
+        except (safetensors.SafetensorError, KeyError, ValueError) as error:
+            raise ValueError(
+                f"{source} is not an adapter, or is damaged ({error}); "
+                "pass a file written by Adapter.save"
+            ) from error
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        replace_file(Path(path), self.to_bytes())
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Adapter:
+        return cls.from_bytes(Path(path).read_bytes(), os.fspath(path))
