@@ -40,6 +40,13 @@ def test_queries_pull_their_own_directions_forward():
     assert energy(with_queries.transform(queries, 8)) > 2 * energy(without.transform(queries, 8))
 
 
+def test_under_cosine_every_document_counts_alike():
+    docs, _ = embeddings(200, 1, 16)
+    uneven = docs * np.geomspace(1e-30, 1e30, 200)[:, None]
+    fitted = aw.Adapter.fit(uneven, metric="cosine")
+    assert_allclose(fitted.matrix, aw.Adapter.fit(docs).matrix, atol=5e-3)
+
+
 @pytest.mark.parametrize("scale", [1e-30, 1e25])
 def test_fit_ignores_scale(scale):
     docs, _ = embeddings(200, 1, 16)

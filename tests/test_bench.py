@@ -40,3 +40,15 @@ def test_the_command_takes_a_users_vectors(tmp_path, capsys):
     assert "600 x 48, 20 candidates" in printed.err
     assert "Faiss by index" in printed.out
     assert "Cascade" in printed.out
+
+
+def test_a_data_sets_documents_are_read_once(tmp_path, monkeypatch):
+    docs, queries = synthetic(300, 200, 16)
+    np.savez(tmp_path / "set.npz", docs=docs, test_queries=queries)
+    read, get = [], np.lib.npyio.NpzFile.__getitem__
+    monkeypatch.setattr(
+        np.lib.npyio.NpzFile, "__getitem__", lambda file, key: read.append(key) or get(file, key)
+    )
+    with pytest.raises(SystemExit, match="0"):
+        main(["bench", str(tmp_path / "set.npz"), "--rows", "300", "--depth", "20"])
+    assert read.count("docs") == 1

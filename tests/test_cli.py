@@ -1,10 +1,15 @@
 import json
 import os
+import re
 import subprocess
 import sys
+import tracemalloc
+import uuid
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import pytrec_eval
 
@@ -132,7 +137,12 @@ def test_info_reports_drift_and_refit_mends_it(adawidth):
         ("build run.txt out.aw", "run.txt is not a NumPy file"),
         ("build docs.npy out.aw --ids query-ids.txt", "120 ids but there are 400 vectors"),
         ("build docs.npy out.aw --width 97", "width=97 exceeds"),
-        ("build docs.npy .", "is not a store"),
+        ("build docs.npy .", "would overwrite an input"),
+        ("build docs.npy out.aw --id-column id", "are for a .parquet file"),
+        (f"rerank docs.npy {NAMED} --alpha nan", "--alpha=nan is out of range"),
+        ("tune docs.npy queries.npy -o out.aw --query-prompt q", "pass --model too"),
+        ("tune docs.npy queries.npy -o x.png --plot x.png", "would overwrite the store"),
+        ("tune docs.npy queries.npy -o ..", "would overwrite an input"),
         ("build docs.npy out.aw --adapter run.txt", "run.txt is not an adapter"),
         ("info .", "is not a store"),
         ("info --verify", "name one"),
@@ -143,7 +153,7 @@ def test_info_reports_drift_and_refit_mends_it(adawidth):
         ("rerank docs.npy queries.npy qrels.txt", "qrels.txt, line 1: found 4 fields, not 6"),
         ("tune docs.npy -o out.aw", "needs sample queries"),
         ("tune . -o out.aw", "name a model"),
-        ("tune docs.npy queries.npy -o run.txt", "run.txt is a file"),
+        ("tune docs.npy queries.npy -o run.txt/x", "run.txt is a file"),
         ("tune docs.npy queries.npy -o out.aw --plot x.gif", ".png, .svg or .pdf"),
         ("tune docs.npy queries.npy -o out.aw --qrels qrels.txt", "unknown queries"),
     ],
@@ -164,6 +174,7 @@ def test_starting_imports_no_heavy_package():
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported
     assert not imported & {"torch", "sklearn", "matplotlib", "faiss", "psycopg", "ray", "pandas"}
+    assert not imported & {"pyarrow", "sentence_transformers", "simsimd"}
 
 
 def test_a_data_sets_own_ids_name_its_documents(adawidth):
@@ -174,7 +185,133 @@ def test_a_data_sets_own_ids_name_its_documents(adawidth):
     assert aw.Store.open("docs.aw").ids[7] == "d7"
 
 
-def test_rerank_never_writes_over_its_vectors(adawidth):
-    refusal = adawidth(f"rerank docs.npy {NAMED} --ids ids.txt -o queries.npy", status=1).err
-    assert "would overwrite an input" in refusal
-    assert (np.load("queries.npy") == QUERIES).all()
+def everything():
+    return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+
+
+LABELLED = "--ids ids.txt --query-ids query-ids.txt --qrels qrels.txt"
+INPUTS = ["docs.npy", "queries.npy", "run.txt", "ids.txt", "query-ids.txt", "qrels.txt"]
+
+
+@pytest.mark.parametrize("link", [os.symlink, os.link])
+@pytest.mark.parametrize(
+    ("command", "output", "inputs"),
+    [
+        (f"rerank docs.npy queries.npy run.txt {LABELLED} -o out", "out", INPUTS),
+        (f"rerank docs.aw {NAMED} -o out", "out", ["docs.aw/manifest.json"]),
+        (f"tune docs.npy queries.npy --run run.txt {LABELLED} -o out", "out", INPUTS),
+        (f"tune docs.npy queries.npy --run run.txt {LABELLED} -o out", "out.png", INPUTS),
+        ("tune docs.npy queries.npy -o out --plot p.svg", "p-widths.svg", INPUTS[:2]),
+        ("bench docs.npy --queries queries.npy --plot p.png", "p.png", INPUTS[:2]),
+        ("build docs.npy out --queries queries.npy", "out", INPUTS[:2]),
+    ],
+)
+def test_no_command_writes_over_an_input(adawidth, command, output, inputs, link):
+    aw.Store.build(DOCS, path="docs.aw")
+    before = everything()
+    for name in inputs:
+        link(name, output)
+        assert "would overwrite an input" in adawidth(command, 1).err
+        os.unlink(output)
+    assert everything() == before
+
+
+def test_an_input_is_protected_under_its_own_name_and_inside_a_store(adawidth):
+    aw.Store.build(DOCS, path="docs.aw")
+    os.symlink("docs.aw", "alias")
+    [adapter] = Path("alias").glob("adapter.*")
+    before = everything()
+    for command in (
+        f"rerank docs.npy {NAMED} --ids ids.txt -o run.txt",
+        f"rerank docs.npy {NAMED} --ids ids.txt -o docs.aw/../run.txt",
+        f"rerank docs.aw {NAMED} --ids ids.txt -o alias/manifest.json",
+        f"build docs.npy docs.aw --adapter {adapter}",
+    ):
+        assert "would overwrite an input" in adawidth(command, 1).err
+    assert everything() == before
+
+
+@pytest.mark.parametrize("alpha", [0, 0.01, 1])
+def test_alpha_mixes_the_runs_scores_with_ours(adawidth, alpha):
+    adawidth(f"rerank docs.npy {NAMED} --ids ids.txt --alpha {alpha} -k 5 -o out.txt")
+    mixed = alpha * -np.arange(30) + (1 - alpha) * true_scores(QUERIES, DOCS, CANDIDATES)
+    scores, rows = top_k(mixed, CANDIDATES, 5)
+    run = read_run("out.txt").values()
+    assert [list(hits) for hits in run] == [[f"d{row}" for row in best] for best in rows]
+    np.testing.assert_allclose([list(hits.values()) for hits in run], scores, atol=1e-6)
+
+
+def test_tune_fits_an_alpha_whose_ndcg_rerank_repeats(adawidth):
+    """The first stage knows the answers about as well as the vectors do, in its own units."""
+    rng = np.random.default_rng(0)
+    docs, queries = DOCS, QUERIES + 0.15 * rng.standard_normal(QUERIES.shape)
+    lists = (np.arange(120)[:, None] + np.arange(100)) % 400
+    scores = 30 * rng.standard_normal(lists.shape) + 60 * (np.arange(100) == 0)
+    lines = (f"{q} Q0 {d} 0 {scores[q, place]} t\n" for (q, place), d in np.ndenumerate(lists))
+    Path("run.txt").write_text("".join(lines))
+    Path("qrels.txt").write_text("".join(f"{row} 0 {row} 1\n" for row in range(60, 120)))
+    np.save("queries.npy", queries)
+    labels = [(row, row, 1) for row in range(60)], [(row, 60 + row, 1) for row in range(60)]
+    splits = {"train_queries": queries[:60], "test_queries": queries[60:]}
+    np.savez("set.npz", docs=docs, train_qrels=labels[0], test_qrels=labels[1], **splits)
+
+    report = " ".join(adawidth("tune set.npz --run run.txt --recall 0.9 -o docs.aw").out.split())
+    pattern = r"alone has NDCG@10 (\S+), against (\S+) .* gives (\S+): rerank with --alpha (\S+)\."
+    alone, reranked, mixed, alpha = re.search(pattern, report).groups()
+    assert float(mixed) > max(float(alone), float(reranked)) + 0.05
+    options = f"--qrels qrels.txt --alpha {alpha} --plan cascade-0.9"
+    printed = adawidth(f"rerank docs.aw queries.npy run.txt {options}").err
+    assert re.findall(r"NDCG@10 (\S+)", printed) == [alone, mixed]
+
+
+def test_one_long_shortlist_does_not_pad_the_others(adawidth):
+    docs, queries = embeddings(docs=20_000, queries=1000, dim=4)
+    aw.Store.build(docs, path="docs.aw")
+    np.save("queries.npy", queries)
+    hits = [*((query, query) for query in range(1000)), *((500, doc) for doc in range(20_000))]
+    Path("run.txt").write_text("".join(f"{query} Q0 {doc} 1 1 t\n" for query, doc in hits))
+    tracemalloc.start()
+    adawidth("rerank docs.aw queries.npy run.txt -k 1000000 -o out.txt")
+    adawidth("rerank docs.aw queries.npy run.txt --alpha 0.5")
+    printed = adawidth("info docs.aw --queries queries.npy --run run.txt")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 80e6  # padded ids alone would take 160 MB
+    run = read_run("out.txt")
+    assert list(map(len, run.values())) == [1] * 500 + [20_000] + [1] * 499
+    assert "1 unusually long shortlists are cut" in printed.err
+
+
+def test_parquet_files_serve_as_npy_files_do(adawidth):
+    ids = [uuid.UUID(int=row) for row in range(len(DOCS))]
+    uuids = pa.array([id_.bytes for id_ in ids], pa.uuid())
+    pq.write_table(pa.table({"id": uuids, "old": list(-DOCS), "new": list(DOCS)}), "docs.parquet")
+    names = Path("query-ids.txt").read_text().split()
+    pq.write_table(pa.table({"qid": names, "v": list(QUERIES)}), "queries.parquet")
+    Path("ids.txt").write_text("\n".join(map(str, ids)))
+    run = re.sub(r"d(\d+)", lambda name: str(ids[int(name[1])]), Path("run.txt").read_text())
+    Path("run.txt").write_text(run)
+    columns, asked = "--column new --id-column id", "queries.parquet --query-id-column qid"
+
+    expected = adawidth(f"rerank docs.npy {NAMED} --ids ids.txt").out
+    assert adawidth(f"rerank docs.parquet {asked} run.txt {columns}").out == expected
+    adawidth("build docs.npy npy.aw --ids ids.txt --queries queries.npy")
+    adawidth(f"build docs.parquet docs.aw {columns} --queries queries.parquet")
+    stores = aw.Store.open("docs.aw"), aw.Store.open("npy.aw")
+    assert stores[0].ids.tolist() == list(map(str, ids))
+    np.testing.assert_array_equal(stores[0].vectors(), stores[1].vectors())
+    assert (
+        "shortlists are yours"
+        in adawidth(f"tune docs.parquet {asked} {columns} --run run.txt -o t.aw").out
+    )
+    assert "No drift" in adawidth(f"info docs.aw --queries {asked} --run run.txt").out
+
+
+@pytest.mark.parametrize("queries", ["", "--queries queries.npy"])
+def test_under_cosine_long_rows_do_not_steer_the_built_adapter(adawidth, queries):
+    np.save("long.npy", DOCS * 2.0 ** (20 * (np.arange(len(DOCS)) < 5))[:, None])
+    for name in ("docs", "long"):
+        adawidth(f"build {name}.npy {name}.aw --metric cosine {queries}")
+    assert (
+        aw.Store.open("long.aw").adapter.fingerprint == aw.Store.open("docs.aw").adapter.fingerprint
+    )

@@ -52,6 +52,16 @@ def test_a_damaged_cache_is_rebuilt_and_other_texts_miss_it(cache):
     np.testing.assert_allclose(encoder.documents(["a dog", "a cat"]), vectors[::-1], atol=1e-6)
 
 
+def test_prompts_are_the_given_or_the_saved_ones_and_have_their_own_cache():
+    plain = Encoder(MODEL)
+    expected = plain.documents(["query: cat", "passage: cat", "cat"])
+    given = Encoder(MODEL, query_prompt="query: ", document_prompt="passage: ")
+    found = [given.queries(["cat"]), given.documents(["cat"]), plain.documents(["cat"])]
+    np.testing.assert_allclose(np.concatenate(found), expected, atol=1e-5)
+    plain.model.prompts["passage"] = "passage: "
+    assert plain.prompts == {"query": "", "document": "passage: "}
+
+
 @pytest.fixture
 def beir(tmp_path):
     things = ["cat", "dog", "horse", "apple", "bread", "piano", "river", "hammer"]
@@ -67,7 +77,10 @@ def beir(tmp_path):
 
 
 def test_tune_embeds_a_beir_folder(beir, capsys):
-    printed = run(capsys, "tune", beir, "--model", MODEL, "-o", beir / "docs.aw")
+    printed = run(
+        capsys, "tune", beir, "--model", MODEL, "--query-prompt", "find: ", "-o", beir / "docs.aw"
+    )
+    assert "query prompt 'find: ', document prompt ''" in printed.out
     assert "1 judgements of unknown documents (such as 'gone')" in printed.err
     assert "self-matches dropped" in " ".join(printed.out.split())
     assert float(re.search(r"exact \* +1.0000 +(\S+)", printed.out)[1]) > 0.9

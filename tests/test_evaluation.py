@@ -1,6 +1,10 @@
 import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 import pytrec_eval
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -9,7 +13,8 @@ from adawidth_fast.evaluation import evaluate, recall, to_run
 
 SECOND_PLACE = pytest.approx(0.6309, abs=1e-4)
 names = st.sampled_from(["a", "b", "B", "9", "10", "q1", "q2", "é", "x1", "x10", "x2"])
-scores = st.sampled_from([-1.0, 0.0, 0.5, 1.0, 1.0 + 1e-12, 1.0 + 1e-6, 7.0])
+SCORES = [-1.0, 0.0, 0.5, 1.0, 1.0 + 1e-12, 1.0 + 1e-6, 7.0, 1e300]
+scores = st.sampled_from(SCORES)
 queries = st.sampled_from(["q1", "q2", "q3"])
 
 
@@ -23,7 +28,11 @@ queries = st.sampled_from(["q1", "q2", "q3"])
     drop=st.booleans(),
 )
 def test_ndcg_agrees_with_trec_eval(run, qrels, k, drop):
-    kept = {q: {d: s for d, s in hits.items() if not drop or d != q} for q, hits in run.items()}
+    # pytrec_eval has trec_eval 9's float32, so it gets scores in the same order that survive it.
+    kept = {
+        q: {d: SCORES.index(s) for d, s in hits.items() if not drop or d != q}
+        for q, hits in run.items()
+    }
     theirs = pytrec_eval.RelevanceEvaluator(qrels, {f"ndcg_cut.{k}"}).evaluate(kept)
     expected = {q: theirs.get(q, {}).get(f"ndcg_cut_{k}", 0.0) for q in qrels}
     ours = evaluate(run, qrels, k, drop_self_matches=drop)
@@ -34,6 +43,21 @@ def test_ndcg_agrees_with_trec_eval(run, qrels, k, drop):
 def test_ties_rank_by_descending_name_compared_as_strings():
     assert evaluate({"q": {"a": 1.0, "b": 1.0}}, {"q": {"a": 1}}).ndcg == SECOND_PLACE
     assert evaluate({"q": {10: 1.0, 9: 1.0}}, {"q": {10: 1}}).ndcg == SECOND_PLACE
+
+
+def test_scores_that_only_float32_would_tie_keep_their_order():
+    assert evaluate({"q": {"a": 1 + 1e-12, "b": 1.0}}, {"q": {"a": 1}}).ndcg == 1
+
+
+@pytest.mark.parametrize(
+    "form",
+    [lambda ids: pd.Series(ids, index=[2, 1, 0]), pd.Index, pl.Series, pa.array, torch.tensor],
+)
+def test_ids_are_taken_by_position(form):
+    result = form([3.0, 2.0, 1.0]), form([0, 1, 2])
+    assert to_run(result, doc_ids=form([7, 8, 9])) == {"0": {"7": 3, "8": 2, "9": 1}}
+    run = to_run(([[1.0], [], [2.0]], [[0], [], [2]]), query_ids=form([4, 5, 6]))
+    assert run == {"4": {"0": 1}, "5": {}, "6": {"2": 2}}
 
 
 def test_a_negative_grade_gains_nothing():
@@ -79,6 +103,7 @@ def test_recall_ignores_order_and_padding():
         (lambda: evaluate({}, {"q": {"d": 1}}, k=0), "k=0 is out of range"),
         (lambda: to_run(([[1.0]], [[0]]), ["a", "b"]), "2 ids but the result has 1"),
         (lambda: to_run(([[1.0], [1.0]], [[0], [0]]), ["a", "a"]), "repeats 'a'"),
+        (lambda: to_run(([[1.0]], [[-2]]), None, ["a", "b"]), "holds -2, but doc_ids names rows"),
         (lambda: recall([[1]], [[1], [2]]), "1 queries but expected has 2"),
     ],
 )

@@ -1,4 +1,8 @@
+import tracemalloc
+
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 import pytest
 import torch
 from hypothesis import given
@@ -17,21 +21,29 @@ def by_hand(rankings, weights, method):
         for rank, (doc, score) in enumerate(best.items(), 1):
             low, high = min(best.values()), max(best.values())
             scaled = (score - low) / (high - low) if high > low else 1
-            sums[doc] = sums.get(doc, 0) + weight * (1 / (60 + rank) if method == "rrf" else scaled)
+            gain = {"minmax": scaled, "rrf": 1 / (60 + rank), "linear": score}[method]
+            sums[doc] = sums.get(doc, 0) + weight * gain
     return sorted((-np.float32(total), doc) for doc, total in sums.items())
 
 
 @given(
     seed=st.integers(0, 10**6),
     lengths=st.lists(st.integers(0, 8), min_size=1, max_size=3),
-    method=st.sampled_from(["minmax", "rrf"]),
+    method=st.sampled_from(["minmax", "rrf", "linear"]),
     k=st.integers(1, 12),
+    ragged=st.sampled_from([None, list, pa.array, lambda rows: pd.Series(rows, index=[2, 1, 0])]),
 )
-def test_fusion_agrees_with_a_plain_loop(seed, lengths, method, k):
+def test_fusion_agrees_with_a_plain_loop(seed, lengths, method, k, ragged):
     rng = np.random.default_rng(seed)
     results = [(rng.integers(-3, 4, (3, n)) / 2, rng.integers(-1, 9, (3, n))) for n in lengths]
     weights = rng.random(len(lengths))
-    fused = fuse(*results, k=k, weights=weights, method=method)
+    given = results
+    if ragged:
+        results = [
+            [[row[: 8 - 4 * i] for i, row in enumerate(part)] for part in r] for r in results
+        ]
+        given = [tuple(map(ragged, result)) for result in results]
+    fused = fuse(*given, k=k, weights=weights, method=method)
     for query in range(3):
         rankings = [list(zip(scores[query], ids[query], strict=True)) for scores, ids in results]
         expected = (by_hand(rankings, weights, method) + [(np.inf, -1)] * k)[:k]
@@ -72,5 +84,17 @@ def test_no_id_is_invented():
     assert fuse(([2.0, 1.0], ["a", -1]), k=2).ids.tolist() == ["a", None]
     with pytest.raises(IndexError, match="beyond 2"):
         fuse(([1.0], np.array([2**63 + 5], np.uint64)))
-    with pytest.raises(ValueError, match="rows of unequal length"):
-        fuse(([[1.0], [2.0, 1.0]], [[0], [0, 1]]))
+    with pytest.raises(ValueError, match="pass a score for each id"):
+        fuse(([[1.0], [2.0, 1.0]], [[0, 1], [0]]))
+    ragged = fuse(([[1], [], [2.5, 1]], [["a"], [], ["b", -1]]), k=2, method="linear")
+    assert ragged.ids.tolist() == [["a", None], [None, None], ["b", None]]
+
+
+def test_one_long_list_does_not_pad_the_others():
+    ids = [list(range(20_000)), *[[1]] * 2000]
+    tracemalloc.start()
+    fused = fuse((ids, ids), k=1)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert fused.ids[:2].tolist() == [[19_999], [1]]
+    assert peak < 10e6

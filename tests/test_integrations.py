@@ -1,14 +1,18 @@
 import asyncio
 import json
+import tracemalloc
+import uuid
 
 import numpy as np
 import pandas as pd
 import pyterrier as pt
 import pytest
+from langchain_classic.retrievers import ContextualCompressionRetriever
 from langchain_core.documents import Document
 from langchain_core.embeddings import Embeddings
 from langchain_core.vectorstores import InMemoryVectorStore
-from llama_index.core import VectorStoreIndex
+from langchain_qdrant import QdrantVectorStore
+from llama_index.core import Settings, VectorStoreIndex
 from llama_index.core.embeddings import BaseEmbedding
 from llama_index.core.llms import MockLLM
 from llama_index.core.schema import NodeWithScore, QueryBundle, TextNode
@@ -42,7 +46,7 @@ class ChainEmbeddings(Embeddings):
         return VECTORS[text][: self.width]
 
     def embed_documents(self, texts):
-        return [self.embed_query(text) for text in texts]
+        return [self.embed_query(text if text in VECTORS else "d0") for text in texts]  # or a probe
 
 
 class LlamaEmbedding(BaseEmbedding):
@@ -68,10 +72,38 @@ def test_langchain_reranks_a_retrievers_documents():
     assert reranker.compress_documents([], "q1") == []
 
 
+def test_langchain_reranks_qdrants_documents_inside_a_chain():
+    points = {str(uuid.UUID(int=row)): name for row, name in enumerate(IDS)}
+    qdrant = QdrantVectorStore.from_texts(
+        IDS, ChainEmbeddings(8), ids=list(points), location=":memory:"
+    )
+    first_stage = qdrant.as_retriever(search_kwargs={"k": 30})
+    among = [doc.page_content for doc in first_stage.invoke("q1")]
+
+    def chain(**options):
+        store = aw.Store.build(DOCS, ids=list(points))
+        reranker = langchain.AdaWidthReranker(store=store, embeddings=ChainEmbeddings(), **options)
+        retriever = ContextualCompressionRetriever(
+            base_compressor=reranker, base_retriever=first_stage
+        )
+        return retriever | (
+            lambda docs: [(d.page_content, d.metadata["relevance_score"]) for d in docs]
+        )
+
+    keyed = chain(k=4, id_key="_id")
+    hits = keyed.invoke("q1")
+    assert_best(hits, "q1", among, 4)
+    assert asyncio.run(keyed.ainvoke("q1")) == keyed.batch(["q0", "q1"])[1] == hits
+    with pytest.raises(ValueError, match=r"pass as id_key .* among \['_id'"):
+        chain().invoke("q1")
+
+
 def test_langchain_ids_may_name_rows_but_must_be_known():
     options = {"store": aw.Store.build(DOCS), "embeddings": ChainEmbeddings()}
     reranker = langchain.AdaWidthReranker(**options)
-    documents = [Document("", id=name) for name in ("5", "0", "-1", "60")]
+    documents = [
+        Document("", id=name) for name in ("5", "0", "-1", "60", "9" * 19, str(2**63), "9" * 5000)
+    ]
     with pytest.raises(IndexError, match="'-1' is unknown"):
         reranker.compress_documents(documents, "q0")
     with pytest.raises(ValueError, match=r"documents\[0\] has no id"):
@@ -89,6 +121,30 @@ def test_llamaindex_reuses_the_retrievers_embedding():
     best = engine.retrieve(QueryBundle("q2"))
     assert_best([(hit.node_id, hit.score) for hit in best], "q2", IDS, 4)
     assert reranker.to_dict()["class_name"] == "AdaWidthReranker"
+
+
+@pytest.mark.parametrize("model_from", ["argument", "settings"])
+@pytest.mark.parametrize(
+    "ask",
+    [
+        lambda index, **options: index.as_query_engine(**options).query("q2"),
+        lambda index, **options: asyncio.run(index.as_query_engine(**options).aquery("q2")),
+        lambda index, **options: index.as_chat_engine("context", **options).chat("q2"),
+        lambda index, **options: asyncio.run(
+            index.as_chat_engine("condense_plus_context", **options).achat("q2")
+        ),
+    ],
+    ids=["query", "aquery", "chat", "achat"],
+)
+def test_llamaindex_reranks_inside_every_engine(ask, model_from, monkeypatch):
+    model = LlamaEmbedding()
+    monkeypatch.setattr(Settings, "_embed_model", model if model_from == "settings" else None)
+    monkeypatch.setattr(Settings, "_llm", MockLLM())
+    index = VectorStoreIndex([TextNode(id_=i, text=i) for i in IDS], embed_model=model)
+    given = model if model_from == "argument" else None
+    reranker = llamaindex.AdaWidthReranker(store=STORE, k=4, embed_model=given)
+    answer = ask(index, similarity_top_k=20, node_postprocessors=[reranker])
+    assert_best([(hit.node_id, hit.score) for hit in answer.source_nodes], "q2", IDS, 4)
 
 
 def test_llamaindex_embeds_the_query_with_its_own_model():
@@ -121,6 +177,52 @@ def test_pyterrier_rescores_in_a_pipeline(k):
     assert {"score", "rank"} <= set(by_vector(embedded[:0]).columns)
     with pytest.raises(pt.validate.InputValidationError, match="query_vec"):
         by_vector(first)
+
+
+def test_pyterrier_evaluates_a_pipeline_with_a_cut_and_a_mix():
+    rows = [(qid, doc, -float(doc[1:])) for qid in QIDS for doc in IDS[::-1]]
+    first = pt.Transformer.from_df(
+        pt.model.add_ranks(pd.DataFrame(rows, columns=["qid", "docno", "score"]))
+    )
+    topics = pd.DataFrame({"qid": QIDS, "query": QIDS}, index=[2, 1, 0])
+    answers = [IDS[row] for row in (QUERIES @ DOCS[:30].T).argmax(axis=1)]
+    qrels = pd.DataFrame({"qid": QIDS, "docno": answers, "label": 1})
+
+    def encode(texts):
+        return pd.Series([VECTORS[text] for text in texts], index=range(len(texts))[::-1])
+
+    reranked = first % 30 >> pyterrier.AdaWidthReranker(STORE, encode)
+    mixed = reranked >> pt.apply.doc_score(lambda hit: hit["score"] + 1e-6 * hit["score_0"])
+    table = pt.Experiment([reranked % 5, mixed], topics, qrels, ["recip_rank"])
+    assert table["recip_rank"].tolist() == [1, 1]
+
+
+def test_pyterrier_does_not_pad_every_query_to_the_longest():
+    docs, queries = embeddings(docs=20_000, queries=1000, dim=4)
+    qids = np.r_[:1000, [0] * 19_000]
+    frame = pd.DataFrame({"qid": qids, "docno": range(20_000), "query_vec": list(queries[qids])})
+    tracemalloc.start()
+    out = pyterrier.AdaWidthReranker(docs)(frame)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 40e6
+    expected = (queries[out["qid"]] * docs[out["docno"]]).sum(axis=1)
+    assert len(out) == 20_000
+    np.testing.assert_allclose(out["score"], expected, atol=1e-6)
+
+
+def test_a_models_outputs_search_as_its_own_library_does():
+    texts = ["a cat sat", "stock prices fell", "rain in Spain", "a dog stood"]
+    model = SentenceTransformer(MODEL, prompts={"query": "find: "})
+    docs, queries = model.encode_document(texts), model.encode_query(["kitten", "markets"])
+    expected = model.similarity(queries, docs).topk(4)
+    append_adapter(model, aw.Adapter.fit(model.encode(texts, convert_to_numpy=False)))
+    rotated = model.encode_document(texts, convert_to_numpy=False)  # a list of tensors
+    store = aw.Store.build(rotated, metric="cosine", adapter=aw.Adapter.identity(384))
+    asked = model.encode_query(["kitten", "markets"], convert_to_tensor=True)
+    scores, rows = aw.search(asked, store, 4)
+    assert rows.tolist() == expected.indices.tolist()
+    np.testing.assert_allclose(scores, expected.values, atol=1e-3)
 
 
 def test_an_appended_adapter_truncates_and_loads_without_this_package(tmp_path):

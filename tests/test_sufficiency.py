@@ -1,7 +1,10 @@
+from typing import get_args
+
 import numpy as np
 import pytest
 
 import adawidth_fast as aw
+from adawidth_fast._util.checks import Metric
 from adawidth_fast.sufficiency import prefix_sufficiency
 from vectors import embeddings, unit
 
@@ -13,18 +16,24 @@ def widths_by_sorting(store, k):
     rows = store.vectors().astype(np.float64)
     rotated = store.adapter.transform(QUERIES).astype(np.float64)
     needed = {}
+
+    def scores(query, width):
+        if store.metric == "l2":
+            return -np.square(rows[:, :width] - query[:width]).sum(axis=1)
+        prefixes = unit(rows[:, :width]) if store.metric == "cosine" else rows[:, :width]
+        return prefixes @ query[:width]
+
     for i, query in enumerate(rotated):
-        best = max(QRELS[i], key=lambda doc: rows[doc] @ query)
+        best = max(QRELS[i], key=scores(query, store.width).__getitem__)
         for width in range(store.width, 1, -1):
-            prefixes = unit(rows[:, :width]) if store.metric == "cosine" else rows[:, :width]
-            ranking = np.argsort(-(prefixes @ query[:width])).tolist()
+            ranking = np.argsort(-scores(query, width)).tolist()
             if len(set(ranking[: ranking.index(best)]) - set(QRELS[i])) >= k:
                 break
             needed[i] = width
     return needed
 
 
-@pytest.mark.parametrize("metric", ["ip", "cosine"])
+@pytest.mark.parametrize("metric", get_args(Metric))
 def test_needed_widths_match_a_sort_at_every_width(metric):
     store = aw.Store.build(DOCS, metric=metric)
     found = prefix_sufficiency(store, QUERIES, QRELS, k=20)

@@ -9,7 +9,7 @@ import adawidth_fast as aw
 from adawidth_fast._util.qrels import ndcg
 from adawidth_fast.adapter.training import sample, trainer
 from adawidth_fast.adapter.training.descent import descend
-from adawidth_fast.adapter.training.examples import Batch
+from adawidth_fast.adapter.training.examples import TrainingBatch
 from adawidth_fast.adapter.training.loss import Loss
 from adawidth_fast.adapter.training.reflections import first_columns
 from adawidth_fast.adapter.training.settings import LossWeights
@@ -71,7 +71,9 @@ def small_batch():
     grades = torch.zeros(3, 14, dtype=torch.float64)
     grades[[0, 0, 1, 2], [0, 5, 1, 2]] = torch.tensor([1, 0.5, 1, 1], dtype=torch.float64)
     docs[13] = docs[12]
-    return Batch(queries, docs, torch.arange(14) == 13, grades, torch.tensor([4, 9]), synthetic)
+    return TrainingBatch(
+        queries, docs, torch.arange(14) == 13, grades, torch.tensor([4, 9]), synthetic
+    )
 
 
 @pytest.mark.parametrize("metric", ["ip", "cosine"])

@@ -1,14 +1,15 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import pytrec_eval
 
 import adawidth_fast as aw
 from adawidth_fast.timing import Timing
 from adawidth_fast.tuning import Trial, tune
-from adawidth_fast.tuning.report import recommend
-from adawidth_fast.tuning.sample import split_queries
+from adawidth_fast.tuning.splits import split_queries
+from adawidth_fast.tuning.trials import recommend
 from vectors import embeddings, shortlists
 
 DOCS, QUERIES = embeddings(docs=800, queries=400, dim=192)
@@ -65,7 +66,7 @@ def test_few_unlabelled_queries_leave_out_what_they_cannot_fit():
 
 
 def test_self_matches_leave_the_shortlists():
-    qrels, own = {row: {row: 1} for row in range(40)}, list(range(40))
+    qrels, own = {row: {row: 1} for row in range(40)}, pd.Series(range(40), index=range(40)[::-1])
     kept, dropped = (tune(DOCS, DOCS[:40], qrels, depth=20, self_ids=ids) for ids in (None, own))
     assert (kept.recommended.ndcg, dropped.recommended.ndcg) == (1, 0)
 
@@ -91,6 +92,38 @@ def test_the_fastest_plan_that_keeps_the_recall_is_recommended():
     assert recommend([exact, replace(cascade, time=Timing(9.5, 9, 10))], 0.99) is exact
 
 
+def test_bytes_decide_where_the_times_overlap():
+    light = Trial("closed-form", "exact", aw.Exact(), 1, 0, None, 0, 100, Timing(12, 10, 15))
+    heavy = replace(light, adapter="trained", bytes_read=170, time=Timing(9, 8, 11))
+    assert recommend([heavy, light], 0.99) is light
+    assert recommend([replace(heavy, time=Timing(9, 8, 9.5)), light], 0.99).adapter == "trained"
+
+
+def test_a_plan_with_a_better_ndcg_is_named_with_the_way_to_keep_it(tuned):
+    chosen = replace(tuned[0].recommended, adapter="closed-form", ndcg=0.625)
+
+    def advice(**changes):
+        other = replace(chosen, name="prefix-128", **changes)
+        return " ".join(replace(tuned[0], recommended=chosen, trials=[chosen, other]).advice())
+
+    assert advice(ndcg=0.626) == ""
+    assert "0.6900 against 0.6250" in advice(ndcg=0.69)
+    assert "saved too: use --plan prefix-128" in advice(ndcg=0.69)
+    assert "again with --adapter trained, and use --plan prefix-128" in advice(
+        ndcg=0.69, adapter="trained"
+    )
+
+
+def test_alpha_is_never_fitted_on_held_out_labels():
+    lists = shortlists(QUERIES[:40], DOCS, 20)
+    scores, qrels = -np.tile(np.arange(20), (40, 1)), {row: {lists[row, 0]: 1} for row in range(10)}
+    with pytest.warns(UserWarning, match="no positive grade"):
+        tuning = tune(
+            DOCS, QUERIES[:40], qrels, candidates=lists, candidate_scores=scores, held_out=range(10)
+        )
+    assert tuning.interpolation == (1, None, None)
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
@@ -100,6 +133,8 @@ def test_the_fastest_plan_that_keeps_the_recall_is_recommended():
         ({"qrels": {0: {5000: 1}}}, "names document 5000"),
         ({"qrels": {}}, "no positive grade"),
         ({"candidates": [[1]]}, "candidates has 1 entries but there are 400 queries"),
+        ({"candidate_scores": [[1.0]] * 400}, "without candidates"),
+        ({"candidates": [[1, 2]] * 400, "candidate_scores": [[1.0]] * 400}, "a score for each id"),
         ({"held_out": [400]}, "from 0 to 399"),
         ({"held_out": range(400)}, "hold out only a part"),
         ({"recall": 99}, "recall=99 is out of range"),

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from adawidth_fast.adapter.training.descent import descend
-from adawidth_fast.adapter.training.examples import Batch, Examples, prefix_scores, unit
+from adawidth_fast.adapter.training.examples import Examples, TrainingBatch, prefix_scores, unit
 
 Encoder = Callable[[Tensor, int], Tensor]  # (vectors, width) to vectors of that width
 
@@ -20,7 +20,7 @@ _NEIGHBOURS = 10
 _HIDDEN = 512
 
 
-def _rank_loss(scores: Tensor, batch: Batch, emphasis: float) -> Tensor:
+def _rank_loss(scores: Tensor, batch: TrainingBatch, emphasis: float) -> Tensor:
     """(y_j - y_k) softplus(s_k - s_j) over better and worse documents, at an `emphasis` of 1.
 
     More emphasis weighs the term up and sharpens it, so that it attends to hard negatives.
@@ -31,7 +31,7 @@ def _rank_loss(scores: Tensor, batch: Batch, emphasis: float) -> Tensor:
     return emphasis * (margins * softplus(min(emphasis, 20) * gaps)).sum() / margins.sum()
 
 
-def _neighbours(similarities: Tensor, batch: Batch) -> Tensor:
+def _neighbours(similarities: Tensor, batch: TrainingBatch) -> Tensor:
     return similarities.masked_fill(batch.repeated, -1e9).topk(_NEIGHBOURS + 1).indices[:, 1:]
 
 
@@ -46,7 +46,7 @@ def matryoshka_adaptor(
     layers = torch.nn.Sequential(torch.nn.Linear(dim, _HIDDEN), torch.nn.ReLU(), last)
     layers.to(examples.docs.device)
 
-    def loss(batch: Batch, supervised: bool) -> Tensor:
+    def loss(batch: TrainingBatch, supervised: bool) -> Tensor:
         change = layers(batch.docs)
         docs = batch.docs + change
         teacher = batch.docs[batch.anchors] @ batch.docs.T
@@ -110,7 +110,7 @@ def smec(
         return vectors
 
     def train_stage(stage: _Stage) -> None:
-        def loss(batch: Batch) -> Tensor:
+        def loss(batch: TrainingBatch) -> Tensor:
             count = len(batch.queries)
             wide = encode(torch.cat([batch.queries, batch.docs]))
             docs = unit(wide[count:]) if metric == "cosine" else wide[count:]

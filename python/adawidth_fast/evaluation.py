@@ -1,16 +1,20 @@
-"""Judges rankings: NDCG as trec_eval gives it, and recall against another ranking."""
+"""Judges rankings: NDCG as trec_eval 10 gives it, and recall against another ranking."""
 
 import heapq
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from ._util.arrays import Array, to_numpy
+from ._util.arrays import Array, Ids, as_padded, by_position, is_hit
 from ._util.checks import MAX_RESULTS, whole_number
 from ._util.qrels import query_ndcg
+from ._util.shortlists import Ranking, flat_ranking
+
+# {query: {document: number}}. Keys of any type will do, since they are compared as strings.
+ByQuery: TypeAlias = Mapping[Any, Mapping[Any, float]]
 
 
 @dataclass(frozen=True)
@@ -40,15 +44,15 @@ class Evaluation:
 
 
 def evaluate(
-    run: Mapping[Any, Mapping[Any, float]],
-    qrels: Mapping[Any, Mapping[Any, float]],
+    run: ByQuery,
+    qrels: ByQuery,
     k: int = 10,
     *,
     drop_self_matches: bool = False,
 ) -> Evaluation:
     """Judge `{query: {document: score}}` against `{query: {document: grade}}`.
 
-    As in trec_eval, ids are compared as strings and scores as float32, and equal scores rank by
+    As in trec_eval 10, ids are compared as strings and scores as float64, and equal scores rank by
     descending id. `drop_self_matches` leaves out a hit that has its query's id, as BEIR does.
     """
     k = whole_number("k", k, 1, MAX_RESULTS)
@@ -67,7 +71,7 @@ def evaluate(
         k=k,
         ndcg=math.fsum(per_query.values()) / len(per_query),
         per_query=per_query,
-        missing=sum(not hits.get(query) for query in judged),
+        missing=sum(len(hits.get(query, {})) == 0 for query in judged),
         without_positive=sum(not grades for grades in judged.values()),
         unjudged=len(hits.keys() - judged.keys()),
         self_matches_dropped=drop_self_matches,
@@ -75,58 +79,59 @@ def evaluate(
 
 
 def _ranking(query: str, scores: Mapping[Any, float], k: int, drop_self: bool) -> list[str]:
-    named = {str(doc): score for doc, score in scores.items()}
-    if drop_self:
-        named.pop(query, None)
-    with np.errstate(over="ignore"):
-        values = np.array(list(named.values()), np.float32)
-    if np.isnan(values).any():
-        doc = list(named)[np.isnan(values).argmax()]
-        raise ValueError(f"run[{query!r}][{doc!r}] is nan; give every hit a score")
-    return [doc for _, doc in heapq.nlargest(k, zip(values.tolist(), named, strict=True))]
+    hits = [(float(score), str(doc)) for doc, score in scores.items()]
+    for score, doc in hits:
+        if math.isnan(score):
+            raise ValueError(f"run[{query!r}][{doc!r}] is nan; give every hit a score")
+    kept = [(score, doc) for score, doc in hits if not (drop_self and doc == query)]
+    return [doc for _, doc in heapq.nlargest(k, kept)]
 
 
 def to_run(
-    result: tuple[Any, Any],
-    query_ids: Sequence[Any] | None = None,
-    doc_ids: Sequence[Any] | None = None,
+    result: Ranking, query_ids: Ids | None = None, doc_ids: Ids | None = None
 ) -> dict[str, dict[str, float]]:
     """`(scores, ids)` from `rerank` or Faiss as `{query: {document: score}}`, without the padding.
 
     Queries are named by their rows unless `query_ids` is given. `doc_ids` names row numbers.
+    Both count by position, whatever their index.
     """
-    scores, ids = (np.atleast_2d(to_numpy(part, "result")) for part in result)
-    names = range(len(ids)) if query_ids is None else query_ids
-    if len(names) != len(ids):
+    hits = flat_ranking(result, "result")
+    names = range(hits.query_count) if query_ids is None else by_position(query_ids, "query_ids")
+    if len(names) != hits.query_count:
         raise ValueError(
-            f"query_ids has {len(names)} ids but the result has {len(ids)} queries; "
+            f"query_ids has {len(names)} ids but the result has {hits.query_count} queries; "
             "pass one id for each"
         )
+    if doc_ids is not None:
+        hits = hits._replace(ids=_named(hits.ids, doc_ids))
     run: dict[str, dict[str, float]] = {}
-    for name, docs, values, real in zip(names, ids, scores, is_hit(ids), strict=True):
-        if str(name) in run:
+    for name, scores in zip(map(str, names), hits.by_query(), strict=True):
+        if name in run:
             raise ValueError(f"query_ids repeats {name!r}; give each query its own id")
-        hits = run[str(name)] = {}
-        for doc, value in zip(docs[real].tolist(), values[real].tolist(), strict=True):
-            hits.setdefault(str(doc if doc_ids is None else doc_ids[doc]), value)
+        run[name] = scores
     return run
 
 
-def is_hit(ids: Array) -> Array:
-    """Where `ids` holds a document, and not the padding -1 or None."""
-    objects = ids.astype(object) if ids.dtype.kind in "US" else ids
-    hit: Array = objects != -1
-    return hit & (objects != None) if objects.dtype == object else hit  # noqa: E711 (elementwise)
+def _named(rows: Array, doc_ids: Ids) -> Array:
+    names, wanted = by_position(doc_ids, "doc_ids"), rows.tolist()
+    if not isinstance(names, Mapping):
+        for row in wanted:
+            if isinstance(row, str) or not 0 <= row < len(names):
+                raise ValueError(
+                    f"the result holds {row!r}, but doc_ids names rows 0 to {len(names) - 1}; "
+                    "pass an id for each row, or leave doc_ids out"
+                )
+    return np.fromiter((names[row] for row in wanted), object)
 
 
-def recall(found: Any, expected: Any) -> Array:
+def recall(found: Ids, expected: Ids) -> Array:
     """For each query, the share of the `expected` ids that are among those `found`."""
-    found, expected = (np.atleast_2d(to_numpy(ids, "ids")) for ids in (found, expected))
-    if len(found) != len(expected):
+    got, due = (np.atleast_2d(as_padded(ids, "ids")) for ids in (found, expected))
+    if len(got) != len(due):
         raise ValueError(
-            f"found has {len(found)} queries but expected has {len(expected)}; "
+            f"found has {len(got)} queries but expected has {len(due)}; "
             "pass the ids of the same queries"
         )
-    wanted = [set(ids[real].tolist()) for ids, real in zip(expected, is_hit(expected), strict=True)]
-    pairs = zip(wanted, found.tolist(), strict=True)
-    return np.array([len(ids.intersection(got)) / len(ids) if ids else 1.0 for ids, got in pairs])
+    wanted = [set(ids[real].tolist()) for ids, real in zip(due, is_hit(due), strict=True)]
+    pairs = zip(wanted, got.tolist(), strict=True)
+    return np.array([len(ids.intersection(row)) / len(ids) if ids else 1.0 for ids, row in pairs])

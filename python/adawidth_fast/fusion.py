@@ -1,65 +1,70 @@
 """Merges rankings from scorers whose scales differ, such as BM25's and ours."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Literal, get_args
 
 import numpy as np
 
-from ._util.arrays import Array, as_integer_ids, is_tensor, to_rectangle, to_tensor
+from ._util.arrays import Array, is_tensor, to_tensor
 from ._util.checks import MAX_RESULTS, check_result_size, one_of, whole_number
+from ._util.shortlists import Hits, Ranking, flat_ranking
 from .contract import Result
-from .evaluation import is_hit
+
+Method = Literal["minmax", "rrf", "linear"]
 
 _RRF_OFFSET = 60  # Cormack, Clarke and Büttcher's
 
 
 def fuse(
-    *results: tuple[Any, Any],
+    *results: Ranking,
     k: int = 10,
     weights: Sequence[float] | None = None,
-    method: Literal["minmax", "rrf"] = "minmax",
+    method: Method = "minmax",
 ) -> Result:
     """Return each query's k best documents by a weighted sum over several rankings.
 
     Args:
-        results: `(scores, ids)` pairs for the same queries, as `rerank` and Faiss give them, where
-            higher is better. They may differ in length and order; an absent document adds 0.
+        results: `(scores, ids)` pairs for the same queries, padded or ragged, where higher is
+            better. They may differ in length and order; an absent document adds 0.
         k: results for each query, padded as `rerank` pads them. Equal sums go in id order.
         weights: one for each result; equal by default.
-        method: "minmax" scales each query's scores to [0, 1]; "rrf" takes 1 / (60 + rank).
+        method: "minmax" scales each query's scores to [0, 1]; "rrf" takes 1 / (60 + rank);
+            "linear" takes the scores as they are.
     """
     k = whole_number("k", k, 1, MAX_RESULTS)
-    one_of("method", method, ("minmax", "rrf"))
-    pairs = _checked_pairs(results)
-    shares = np.full(len(pairs), 1 / len(pairs)) if weights is None else np.array(weights, float)
-    if shares.shape != (len(pairs),) or not (np.isfinite(shares) & (shares >= 0)).all():
-        raise ValueError(f"weights={weights!r}; pass {len(pairs)} numbers of at least 0")
-    count = len(pairs[0][0])
+    one_of("method", method, get_args(Method))
+    rankings = _checked_rankings(results)
+    shares = (
+        np.full(len(results), 1 / len(results)) if weights is None else np.array(weights, float)
+    )
+    if shares.shape != (len(results),) or not (np.isfinite(shares) & (shares >= 0)).all():
+        raise ValueError(f"weights={weights!r}; pass {len(results)} numbers of at least 0")
+    count = rankings[0].query_count
     check_result_size(count, k)
 
     # A key numbers each (query, document) pair, in the order of queries and then of ids.
-    names = np.unique(np.concatenate([np.unique(ids[real]) for _, ids, real in pairs]))
+    names, numbers = _numbered(rankings)
     keys, gains = [], []
-    for (scores, ids, real), share in zip(pairs, shares, strict=True):
-        key = real.nonzero()[0] * len(names) + np.searchsorted(names, ids[real])
-        key, values, rank = _ranked(key, scores[real], len(names))
-        first = np.arange(len(key)) - rank
-        gain = 1 / (_RRF_OFFSET + 1 + rank) if method == "rrf" else _scaled(values, first)
+    for hits, number, share in zip(rankings, numbers, shares, strict=True):
+        key, gain, rank = _ranked(hits.queries * len(names) + number, hits.scores, len(names))
+        if method == "rrf":
+            gain = 1 / (_RRF_OFFSET + 1 + rank)
+        elif method == "minmax":
+            gain = _scaled(gain, np.arange(len(key)) - rank)
         keys.append(key)
         gains.append(share * gain)
     key, place = np.unique(np.concatenate(keys), return_inverse=True)
     sums = np.bincount(place, np.concatenate(gains)).astype(np.float32)
     key, sums, rank = _ranked(key, sums, len(names))
 
-    strings = names.dtype.kind == "U"
+    strings = names.dtype == object
     best_scores = np.full((count, k), -np.inf, np.float32)
     best_ids = np.full((count, k), None if strings else -1, object if strings else np.int64)
     query, name = np.divmod(key[rank < k], len(names))
     best_scores[query, rank[rank < k]] = sums[rank < k]
     best_ids[query, rank[rank < k]] = names[name]
-    like = results[0][0]
-    best = (best_scores, best_ids) if np.ndim(like) == 2 else (best_scores[0], best_ids[0])
-    return Result(*map(to_tensor, best)) if is_tensor(like) else Result(*best)
+    best = (best_scores[0], best_ids[0]) if rankings[0].one_query else (best_scores, best_ids)
+    return Result(*map(to_tensor, best)) if is_tensor(results[0][0]) else Result(*best)
 
 
 def _ranked(keys: Array, scores: Array, stride: int) -> tuple[Array, Array, Array]:
@@ -78,48 +83,30 @@ def _scaled(scores: Array, first: Array) -> Array:
     return scaled
 
 
-def _checked_pairs(results: Sequence[tuple[Any, Any]]) -> list[tuple[Array, Array, Array]]:
-    """For each result: 2-D scores, ids as int64 or strings, and where the hits are."""
-    if not results or any(len(result) != 2 for result in results):
-        raise ValueError("pass each ranking as one (scores, ids) pair: fuse(dense, lexical)")
-    pairs: list[tuple[Array, Array, Array]] = []
-    for at, result in enumerate(results):
-        name = f"results[{at}]"
-        scores, ids = (_as_table(part, name) for part in result)
-        if scores.dtype.kind not in "fiu" or (ids.size and ids.dtype.kind not in "iuUO"):
-            raise TypeError(
-                f"{name} has {scores.dtype} scores and {ids.dtype} ids; pass (scores, ids) in "
-                "that order, with integer or string ids"
-            )
-        count = len(pairs[0][0]) if pairs else len(scores)
-        if scores.shape != ids.shape or scores.shape[:-1] != (count,):
-            raise ValueError(
-                f"{name} has scores of shape {scores.shape} and ids of shape {ids.shape}; "
-                f"pass a score for each id, and a row for each of the {count} queries"
-            )
-        scores = scores.astype(np.float64)
-        real = is_hit(ids) & (scores != -np.inf)
-        for place in np.argwhere(real & ~np.isfinite(scores))[:1].tolist():
-            raise ValueError(f"{name} scores {scores[tuple(place)]} at {place}; pass finite scores")
-        if ids.dtype == np.uint64:
-            ids = as_integer_ids(ids, name)
-        pairs.append((scores, ids, real))
-    kinds = {_holds_strings(ids[real]) for _, ids, real in pairs if real.any()}
+def _numbered(rankings: list[Hits]) -> tuple[Array, list[Array]]:
+    """All the distinct ids in order, and where each ranking's stand among them."""
+    kinds = {hits.ids.dtype for hits in rankings if len(hits.ids)} or {rankings[0].ids.dtype}
     if len(kinds) > 1:
         raise TypeError("some results have integer ids and others strings; use the same ids in all")
-    strings = kinds.pop() if kinds else any(ids.dtype.kind in "UO" for _, ids, _ in pairs)
-    return [
-        (scores, np.where(real, ids, ids.dtype.type(0)).astype(str if strings else np.int64), real)
-        for scores, ids, real in pairs
-    ]
+    ids = np.concatenate([hits.ids for hits in rankings], dtype=kinds.pop(), casting="unsafe")
+    if ids.dtype == object:  # hashing strings is far quicker than sorting them all
+        places = {name: place for place, name in enumerate(sorted(set(ids)))}
+        names, numbers = np.array(list(places), object), np.fromiter(map(places.get, ids), np.int64)
+    else:
+        names, numbers = np.unique(ids, return_inverse=True)
+    return names, np.split(numbers, np.cumsum([len(hits.ids) for hits in rankings[:-1]], dtype=int))
 
 
-def _as_table(values: Any, name: str) -> Array:
-    table = to_rectangle(values, name, "pad them with -inf and -1")
-    if table.dtype.kind == "U" and not isinstance(values, np.ndarray):
-        table = np.array(values, object)  # or a padding -1 would become the string "-1"
-    return np.atleast_2d(table)
-
-
-def _holds_strings(ids: Array) -> bool:
-    return isinstance(ids[0], str)
+def _checked_rankings(results: Sequence[Ranking]) -> list[Hits]:
+    if not results or any(len(result) != 2 for result in results):
+        raise ValueError("pass each ranking as one (scores, ids) pair: fuse(dense, lexical)")
+    rankings: list[Hits] = []
+    for at, result in enumerate(results):
+        hits = flat_ranking(result, f"results[{at}]", finite=True)
+        if rankings and hits.query_count != rankings[0].query_count:
+            raise ValueError(
+                f"results[{at}] has {hits.query_count} queries; "
+                f"pass a row for each of the {rankings[0].query_count} queries"
+            )
+        rankings.append(hits)
+    return rankings

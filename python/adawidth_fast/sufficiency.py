@@ -5,16 +5,20 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from ._util.arrays import Array, Floats
+from ._util.arrays import Array, Floats, Vectors
 from ._util.checks import checked_number, require, whole_number
 from ._util.qrels import Qrels, positives
 from .api import rerank, search
-from .plans.fitting import prepare_sample
+from .contract import Prepared
 from .store import Store
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 MAX_QUERIES = 1000
 MAX_DOCS = 2**17
@@ -24,7 +28,7 @@ _K_FACTORS = (1, 2, 4, 8)
 _DOCS_AT_ONCE = 1024
 
 
-class Fit(NamedTuple):
+class LogFit(NamedTuple):
     """A least-squares line in the natural logarithms of the corpus size and k."""
 
     intercept: float
@@ -32,8 +36,9 @@ class Fit(NamedTuple):
     per_log_k: float
     r_squared: float
 
-    def at(self, docs: Any, k: Any) -> Any:
-        return self.intercept + self.per_log_docs * np.log(docs) + self.per_log_k * np.log(k)
+    def at(self, docs: ArrayLike, k: ArrayLike) -> Array:
+        width: Array = self.per_log_docs * np.log(docs) + self.per_log_k * np.log(k)
+        return self.intercept + width
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,8 +62,8 @@ class Sufficiency:
     coverage: float
     full_width: int
     grid: Array = field(repr=False)
-    fit: Fit
-    power_fit: Fit
+    fit: LogFit
+    power_fit: LogFit
 
     @property
     def r_squared(self) -> float:
@@ -77,20 +82,19 @@ class Sufficiency:
         return min(max(math.ceil(measured * math.exp(growth) - 1e-6), 1), self.full_width)
 
     def __str__(self) -> str:
-        fit = self.fit
         half, most, nearly_all = np.quantile(self.needed, [0.5, 0.9, 0.99], method="higher")
+        missed = f" Another {self.unserved} miss it even at full width." if self.unserved else ""
         return (
-            f"Among {self.docs:,} documents at k={self.k}, half of the queries need a width of "
-            f"{half}, 90% {most} and 99% {nearly_all} ({len(self.needed)} queries; {self.unserved} "
-            f"more miss at full width).\nFor {self.coverage:.0%} of them, width = "
-            f"{fit.intercept:.1f} {fit.per_log_docs:+.1f} ln N {fit.per_log_k:+.1f} ln k "
-            f"(R^2 {fit.r_squared:.3f}). A power law (R^2 {self.power_fit.r_squared:.3f}) predicts "
-            f"{self.predict(10 * self.docs)} for ten times the documents."
+            f"To keep their best document in the top {self.k} of {self.docs:,} documents, half of "
+            f"{len(self.needed)} queries need no more than {half} of the {self.full_width} "
+            f"coordinates, 90% no more than {most}, and 99% no more than {nearly_all}.{missed} "
+            f"With ten times the documents, about {self.predict(10 * self.docs)} would do for "
+            f"{self.coverage:.0%} of them."
         )
 
-    def plot(self) -> Any:
+    def plot(self) -> Figure:
         """A matplotlib Figure of the distribution and the fit. Write it with `.savefig(path)`."""
-        figure = require("matplotlib.figure", "tune").Figure((10, 4), layout="constrained")
+        figure: Figure = require("matplotlib.figure", "tune").Figure((10, 4), layout="constrained")
         spread, growth = figure.subplots(1, 2)
         widths, counts = np.unique(self.needed, return_counts=True)
         spread.step(widths, counts.cumsum() / counts.sum(), where="post")
@@ -114,7 +118,12 @@ class Sufficiency:
 
 
 def prefix_sufficiency(
-    store: Store, queries: Any, qrels: Qrels | None = None, k: int = 10, *, coverage: float = 0.9
+    store: Store,
+    queries: Vectors | Prepared,
+    qrels: Qrels | None = None,
+    k: int = 10,
+    *,
+    coverage: float = 0.9,
 ) -> Sufficiency:
     """Find the width from which each query's best document stays in the top k of the store.
 
@@ -131,7 +140,9 @@ def prefix_sufficiency(
     """
     if not isinstance(store, Store):
         raise TypeError(f"store is a {type(store).__name__}; pass Store.build(docs), on the CPU")
-    prepared = prepare_sample(store, queries)
+    prepared = queries if isinstance(queries, Prepared) else store.prepare(queries)
+    if prepared.values.ndim != 2:
+        raise ValueError("queries is one vector; pass a matrix of sample queries")
     if len(store) < MIN_DOCS or not len(prepared):
         raise ValueError(
             f"prefix sufficiency needs {MIN_DOCS} documents and a query, but there are "
@@ -192,7 +203,7 @@ def prefix_sufficiency(
 def _overtakers(
     store: Store,
     queries: Floats,
-    best: list[Any],
+    best: list[int] | list[str],
     relevant: list[Array],
     drawn: Array,
     sizes: Array,
@@ -200,14 +211,19 @@ def _overtakers(
 ) -> Array:
     """(sizes, widths, queries): the non-relevant among drawn[:size] that beat the query's best."""
 
-    def divisors(rows: Array) -> Array:
-        if store.metric == "ip":
-            return np.ones((len(ladder), len(rows)), np.float32)
-        norms: Array = np.sqrt(np.square(rows).cumsum(1)[:, ladder - 1].T)
-        return np.where(norms == 0, 1, norms)
+    metric: str = store.metric
+
+    def scaling(rows: Array) -> tuple[Array, Array]:
+        """(widths, rows) each. Rows rank by (inner product - offset) / divisor."""
+        squares = np.square(rows).cumsum(1)[:, ladder - 1].T
+        offsets = squares / 2 if metric == "l2" else np.zeros_like(squares)
+        if metric != "cosine":
+            return offsets, np.ones_like(squares)
+        return offsets, np.sqrt(np.where(squares == 0, 1, squares))
 
     targets = store.vectors(best).astype(np.float32)
-    bars = (queries * targets).cumsum(1)[:, ladder - 1].T / divisors(targets)
+    offsets, divisors = scaling(targets)
+    bars = ((queries * targets).cumsum(1)[:, ladder - 1].T - offsets) / divisors
     bars += 1e-5 * abs(bars)  # so that a copy of the best cannot overtake it by rounding
     owners = np.repeat(np.arange(len(queries)), list(map(len, relevant)))
     place_of = dict(zip(drawn.tolist(), range(len(drawn)), strict=True))
@@ -220,15 +236,16 @@ def _overtakers(
         sums = np.zeros((len(queries), len(rows)), np.float32)
         inside = (start <= places) & (places < stop)
         sums[owners[inside], places[inside] - start] = -np.inf
-        for step, (high, divisor) in enumerate(zip(ladder, divisors(rows), strict=True)):
-            low = ladder[step - 1] if step else 0
+        offsets, divisors = scaling(rows)
+        for step, (low, high) in enumerate(pairwise([0, *ladder])):
             sums += queries[:, low:high] @ rows[:, low:high].T
-            counts[sizes >= stop, step] += np.count_nonzero(sums > bars[step, :, None] * divisor, 1)
+            needed = bars[step, :, None] * divisors[step] + offsets[step]
+            counts[sizes >= stop, step] += np.count_nonzero(sums > needed, 1)
     return counts
 
 
-def _fit(grid: Array, values: Array) -> Fit:
+def _fit(grid: Array, values: Array) -> LogFit:
     terms = np.column_stack([np.ones(len(grid)), np.log(grid[:, :2])])
     weights = np.linalg.lstsq(terms, values, rcond=None)[0]
     explained = 1 - np.var(values - terms @ weights) / np.var(values) if np.ptp(values) else 1
-    return Fit._make([*weights.tolist(), float(explained)])
+    return LogFit._make([*weights.tolist(), float(explained)])

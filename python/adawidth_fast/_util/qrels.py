@@ -9,11 +9,14 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+# Keys are ids. A mapping with `int | str` keys would accept neither kind alone.
 Grades: TypeAlias = Mapping[Any, float]
 Qrels: TypeAlias = Mapping[int, Grades]
 
 
-def positives(qrels: Qrels, queries: int, is_document: Callable[[Any], bool]) -> dict[int, Grades]:
+def positives(
+    qrels: Qrels, queries: int, is_document: Callable[[object], bool]
+) -> dict[int, Grades]:
     """Check `qrels`, and return its positive grades. Warns of queries that have none."""
     form = "pass {query row: {document id: grade}}"
     if not isinstance(qrels, Mapping):
@@ -42,18 +45,17 @@ def positives(qrels: Qrels, queries: int, is_document: Callable[[Any], bool]) ->
     return found
 
 
-def query_ndcg(ranking: Sequence[Any], grades: Grades, k: int = 10) -> float:
+def query_ndcg(ranking: Sequence[int | str | None], grades: Grades, k: int = 10) -> float:
     """NDCG@k of ids, best first, with linear gains as in trec_eval. A repeat counts once."""
 
     def discounted(gains: Sequence[float]) -> float:
         return sum(gain / math.log2(rank + 2) for rank, gain in enumerate(gains[:k]) if gain > 0)
 
     ideal = discounted(sorted(grades.values(), reverse=True))
-    return (
-        discounted([grades.get(doc, 0) for doc in dict.fromkeys(ranking)]) / ideal if ideal else 0.0
-    )
+    gains = [grades.get(doc, 0) for doc in dict.fromkeys(ranking)]
+    return discounted(gains) / ideal if ideal else 0.0
 
 
-def ndcg(ids: Any, qrels: Qrels, k: int = 10) -> NDArray[np.float64]:
+def ndcg(ids: NDArray[Any], qrels: Qrels, k: int = 10) -> NDArray[np.float64]:
     """NDCG@k of each row of `rerank`'s ids; 0 for a query without a positive."""
     return np.array([query_ndcg(row, qrels.get(i, {}), k) for i, row in enumerate(ids.tolist())])

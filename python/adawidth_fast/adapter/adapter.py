@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import safetensors.numpy
+from typing_extensions import Unpack
 
+from .._util.arrays import Vectors
 from .._util.checks import Metric
-from .._util.files import replace_file
+from .._util.files import PathLike, replace_file
+from .._util.matrices import Documents
 from .._util.qrels import Qrels
 from .rotation import Rotation
 from .training import train_rotation
+from .training.settings import TrainingOptions
 
 
 class Adapter(Rotation):
@@ -25,17 +28,16 @@ class Adapter(Rotation):
     @classmethod
     def train(
         cls,
-        docs: Any,
-        queries: Any,
+        docs: Documents,
+        queries: Vectors,
         qrels: Qrels | None = None,
         metric: Metric = "ip",
-        **options: Any,
+        **options: Unpack[TrainingOptions],
     ) -> Adapter:
         """Train the rotation so that prefixes rank well. Needs torch; serving the result does not.
 
         `qrels` is {query row: {document row: grade}}; without it, the full-width ranking teaches.
-        The options, which docs/training.md describes, are reflections, widths, loss_weights,
-        steps, learning_rate, device, seed and progress.
+        docs/training.md describes the options.
         """
         return cls(train_rotation(docs, queries, qrels, metric=metric, **options).vectors)
 
@@ -53,9 +55,9 @@ class Adapter(Rotation):
                 "pass a file written by Adapter.save"
             ) from error
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: PathLike) -> None:
         replace_file(Path(path), self.to_bytes())
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Adapter:
+    def load(cls, path: PathLike) -> Adapter:
         return cls.from_bytes(Path(path).read_bytes(), os.fspath(path))

@@ -3,6 +3,7 @@
 import numpy as np
 
 from .._util.arrays import Array, Floats, Rows
+from .._util.matrices import LazyMatrix
 
 SAMPLE_VALUES = 2**25  # 128 MB as float32
 _DENSE_LIMIT = 1536  # past this, iterating on a subspace is faster than a full eigendecomposition
@@ -12,7 +13,7 @@ def sample_size(dim: int) -> int:
     return max(SAMPLE_VALUES // dim, 4096)
 
 
-def sample_rows(vectors: Array, name: str) -> Floats:
+def sample_rows(vectors: Array | LazyMatrix, name: str) -> Floats:
     """A seeded sample of the rows, checked to be finite."""
     count, dim = vectors.shape
     size = sample_size(dim)
@@ -22,7 +23,7 @@ def sample_rows(vectors: Array, name: str) -> Floats:
     return finite_rows(vectors, rows, name)
 
 
-def finite_rows(vectors: Array, rows: Rows, name: str) -> Floats:
+def finite_rows(vectors: Array | LazyMatrix, rows: Rows, name: str) -> Floats:
     with np.errstate(over="ignore"):
         sample = vectors[rows].astype(np.float32, copy=False)
     if not np.isfinite(sample).all():

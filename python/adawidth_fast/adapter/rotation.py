@@ -4,23 +4,19 @@ from __future__ import annotations
 
 import hashlib
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 from typing_extensions import Self
 
 from .. import _core
-from .._util.arrays import (
-    Array,
-    Floats,
-    as_matrix,
-    as_vectors,
-    check_query_dim,
-    is_tensor,
-    to_tensor,
-)
-from .._util.checks import thread_count, whole_number
-from .closed_form import principal_directions, reflections_onto, sample_rows, unit_energy
+from .._util.arrays import Array, Floats, Vectors, as_vectors, check_query_dim, is_tensor, to_tensor
+from .._util.checks import Metric, check_metric, thread_count, whole_number
+from .._util.matrices import Documents, as_lazy_matrix
+from .closed_form import principal_directions, reflections_onto, sample_rows, unit, unit_energy
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 # Each reflection costs every query about 2 * dim multiply-adds. This many order the coordinates
 # of the sketch's first two bands, past which few candidates survive.
@@ -45,24 +41,35 @@ class Rotation:
         return cls(np.empty((0, whole_number("dim", dim, 1, _core.MAX_WIDTH)), np.float32))
 
     @classmethod
-    def fit(cls, docs: Any, queries: Any = None, *, reflections: int | None = None) -> Self:
+    def fit(
+        cls,
+        docs: Documents,
+        queries: Vectors | None = None,
+        *,
+        metric: Metric = "ip",
+        reflections: int | None = None,
+    ) -> Self:
         """Put first the directions that hold most of the energy, in closed form, on a sample.
 
         Args:
-            docs: a matrix of documents.
+            docs: a matrix of documents, on any device, or a column of them.
             queries: typical queries, whose spread then weighs as much as the documents.
+            metric: the store's. Under "cosine" every document counts alike, however long.
             reflections: how many coordinates to order; 256 by default.
         """
-        docs = as_matrix(docs, "docs")
-        dim = whole_number("dimension", docs.shape[1], 1, _core.MAX_WIDTH)
+        check_metric(metric)
+        matrix = as_lazy_matrix(docs, "docs")
+        dim = matrix.shape[1]
         count = min(DEFAULT_REFLECTIONS, dim) if reflections is None else reflections
         count = whole_number("reflections", count, 1, dim, f"the documents' {dim} dimensions")
-        sample = unit_energy(sample_rows(docs, "docs"))
+        sample = sample_rows(matrix, "docs")
+        if metric == "cosine":
+            sample = unit(sample)
+        sample = unit_energy(sample)
         if queries is not None:
-            queries = as_matrix(queries, "queries")
-            check_query_dim(queries, dim)
+            asked = sample_rows(as_lazy_matrix(queries, "queries"), "queries")
+            check_query_dim(asked, dim)
             # A sample's mean is mostly the form of a question, which tells no documents apart.
-            asked = sample_rows(queries, "queries")
             asked = asked - asked.mean(axis=0) if len(asked) else asked
             sample = np.concatenate([sample, unit_energy(asked)])
         if not sample.any():
@@ -90,7 +97,17 @@ class Rotation:
         matrix.flags.writeable = False
         return matrix
 
-    def transform(self, x: Any, width: int | None = None, *, threads: int | None = None) -> Any:
+    @overload
+    def transform(  # type: ignore[overload-overlap]
+        self, x: Tensor, width: int | None = None, *, threads: int | None = None
+    ) -> Tensor: ...
+
+    @overload
+    def transform(
+        self, x: Vectors, width: int | None = None, *, threads: int | None = None
+    ) -> Floats: ...
+
+    def transform(self, x: Vectors, width: int | None = None, *, threads: int | None = None) -> Any:
         """Return `x @ self.matrix[:, :width]` as float32, the same bit for bit in any batch."""
         return self.rotate(x, "x", self.checked_width(width), thread_count(threads))
 
@@ -99,7 +116,7 @@ class Rotation:
         limit = f"the adapter's {self.dim} dimensions"
         return self.dim if width is None else whole_number("width", width, 1, self.dim, limit)
 
-    def rotate(self, x: Any, name: str, width: int, threads: int) -> Any:
+    def rotate(self, x: Vectors, name: str, width: int, threads: int) -> Any:
         """`transform` with checked settings. Errors call the vectors `name`."""
         rotated = self.native.rotate(as_vectors(x, name), width, name, threads)
         return to_tensor(rotated) if is_tensor(x) else rotated

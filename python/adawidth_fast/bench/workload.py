@@ -24,6 +24,11 @@ MIN_QUERIES = 200  # half calibrate the plans, and a Cascade at 0.99 needs 99
 _FP16_SLACK = 5e-4  # relative to the norms: this close to the k-th true score counts as right
 
 
+def default_rows(dim: int) -> int:
+    """Far past any cache, and about 3 GB with every peer's copy."""
+    return 2**27 // dim
+
+
 def synthetic(
     docs: int, queries: int, dim: int, decay: float = 0.9, seed: int = 0
 ) -> tuple[Floats, Floats]:
@@ -65,11 +70,15 @@ class Workload:
         return cls(docs, queries[order[:timed]], queries[order[timed:][:2000]], rows, depth, k)
 
     @classmethod
-    def load(cls, path: PathLike | None, rows: int, depth: int = 500, k: int = 10) -> Workload:
+    def load(
+        cls, path: PathLike | None, rows: int | None, depth: int = 500, k: int = 10
+    ) -> Workload:
         """From a data set's .npz file, or without one, from synthetic 768-d vectors."""
         if path is None:
+            rows = rows or default_rows(768)
             return cls.of(*synthetic(min(rows, 20_000), 3000, 768, decay=0.75), rows, depth, k)
         data = read_npz(path)
+        rows = rows or default_rows(data.docs.shape[1])
         if data.train and data.test:
             return cls(
                 data.docs, data.test.queries[:1000], data.train.queries[:2000], rows, depth, k

@@ -6,22 +6,28 @@ from typing import Annotated
 import typer
 
 from .. import _core
-from .options import K
+from ..bench import Workload, headline
+from ..bench.chart import save_chart
+from ..bench.workload import default_rows
+from ..formats.output import output_file, protect_inputs
+from ..tuning.plot import plot_format
+from .files import DocsFile, QueriesFile
+from .options import Column, K, QueryColumn
 from .output import console, note, table
-
-_ROW_VALUES = 2**27  # by default: far past any cache, and about 3 GB with every peer's copy
 
 
 def bench(
     docs: Annotated[
         Path | None,
         typer.Argument(
-            help="Your vectors: .npy, or a data set's .npz. By default, synthetic ones."
+            help="Your vectors: .npy, .parquet or a data set's .npz. By default, synthetic ones."
         ),
     ] = None,
     queries: Annotated[
-        Path | None, typer.Option(help="At least 200 queries (.npy), if docs is a .npy file.")
+        Path | None, typer.Option(help="At least 200 queries, unless DOCS has its own.")
     ] = None,
+    column: Column = None,
+    query_column: QueryColumn = None,
     rows: Annotated[
         int | None,
         typer.Option(min=1, help="Repeat the documents to this many rows. Takes 22 bytes a value."),
@@ -32,23 +38,19 @@ def bench(
     plot: Annotated[Path | None, typer.Option(help="Also draw the times, as .png or .svg.")] = None,
 ) -> None:
     """Time each plan beside Faiss, SimSIMD, NumPy and torch, on one thread."""
-    from ..bench import Workload, headline
-    from ..bench.chart import save_chart
-    from ..formats import read_vectors
-    from ..formats.text import output_file
-    from ..tuning.plot import plot_format
-
     if plot:
         output_file(plot)
         plot_format(plot)
+        protect_inputs(plot, [docs, queries])
     if queries and not docs:
         raise ValueError("--queries needs the documents too; pass their .npy file first")
     if docs and not queries and docs.suffix.lower() != ".npz":
         raise ValueError(f"{docs} holds no queries; pass some with --queries")
-    vectors = read_vectors(docs) if docs else None
-    rows = rows or _ROW_VALUES // (768 if vectors is None else vectors.shape[1])
-    if vectors is not None and queries:
-        work = Workload.of(vectors[:rows], read_vectors(queries, "queries"), rows, depth, k)
+    if docs and queries:
+        vectors = DocsFile(docs, column=column).vectors()
+        asked, _ = QueriesFile(queries, column=query_column).read()
+        rows = rows or default_rows(vectors.shape[1])
+        work = Workload.of(vectors[:rows], asked, rows, depth, k)
     else:
         work = Workload.load(docs, rows, depth, k)
     title = (

@@ -1,14 +1,13 @@
 """`adawidth demo`"""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from .. import _core
+from ..demo.search import DEPTH, FIRST_WIDTH, MODEL, CodeSearch, K
+from ..tuning.report import trials_table
 from .output import console, note, table
-
-if TYPE_CHECKING:
-    from ..demo.search import CodeSearch
 
 _SHOWN_HITS = 5
 
@@ -23,9 +22,6 @@ def demo(
 
     The first run downloads all-MiniLM-L6-v2 (90 MB) and embeds the code; later runs reuse both.
     """
-    from ..demo.search import DEPTH, FIRST_WIDTH, MODEL, CodeSearch, K
-    from ..tuning.report import trials_table
-
     note(f"Embedding functions of the standard library with {MODEL} (cached for the next run)")
     search = CodeSearch(functions)
     docs, test = search.docs, search.test
@@ -65,7 +61,7 @@ def demo(
     print("\nNext, on your own vectors: adawidth tune --help")
 
 
-def _show_hits(search: "CodeSearch", query: str) -> None:
+def _show_hits(search: CodeSearch, query: str) -> None:
     print(f"\nQuery: {query}")
     for score, function in search.hits(query)[:_SHOWN_HITS]:
         line = f"  {score:.3f}  {function.name}: {function.summary}"

@@ -2,16 +2,18 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from .. import __version__, _core
+from .._util.shortlists import padded_sample
 from ..store import Store
 from ..store.drift import Drift
-from .options import K, MissingName, QueryIds
+from .files import QueriesFile
+from .options import K, QueryColumn, QueryIdColumn, QueryIds
 from .output import show_facts
-from .shortlists import find_in_store, read_queries, read_shortlists
+from .shortlists import find_in_store, read_shortlists
 
 _DRIFTED = 3  # 1 is an error, and 2 a mistake in the command line
 
@@ -19,12 +21,14 @@ _DRIFTED = 3  # 1 is an error, and 2 a mistake in the command line
 def info(
     store: Annotated[Path | None, typer.Argument(help="A store to describe.")] = None,
     queries: Annotated[
-        Path | None, typer.Option(help="Recent queries (.npy), to judge the plans on.")
+        Path | None, typer.Option(help="Recent queries, to judge the plans on.")
     ] = None,
     run: Annotated[
         Path | None, typer.Option(help="Their shortlists, as a TREC run; by default the true best.")
     ] = None,
     query_ids: QueryIds = None,
+    query_column: QueryColumn = None,
+    query_id_column: QueryIdColumn = None,
     k: K = 10,
     verify: Annotated[bool, typer.Option("--verify", help="Check the rows' checksums.")] = False,
     check: Annotated[
@@ -38,9 +42,9 @@ def info(
     """
     if store is None and (queries or verify or check):
         raise ValueError("--queries, --verify and --check are about a store; name one")
-    if (run or query_ids) and not queries:
-        raise ValueError("--run and --query-ids need the queries' vectors; pass --queries")
-    sections: dict[str, dict[str, Any]] = {
+    if (run or query_ids or query_column or query_id_column) and not queries:
+        raise ValueError("--run and the --query- options need the queries' vectors; pass --queries")
+    sections: dict[str, dict[str, object]] = {
         "machine": {
             "version": __version__,
             "instruction_set": _core.isa(),
@@ -55,7 +59,8 @@ def info(
             opened.verify()
         sections["store"] = {**opened.info(), "checksums": "right" if verify else "not checked"}
         del sections["store"]["private_band"]  # a property of this process, not of the store
-        drift = _drift(opened, queries, query_ids, run, k)
+        file = QueriesFile(queries, query_ids, query_column, query_id_column) if queries else None
+        drift = _drift(opened, file, run, k)
 
     if as_json:
         print(json.dumps({**sections, **({"drift": drift.as_dict()} if drift else {})}, indent=2))
@@ -67,11 +72,12 @@ def info(
         raise typer.Exit(_DRIFTED)
 
 
-def _drift(store: Store, queries: Path | None, ids: Path | None, run: Path | None, k: int) -> Drift:
+def _drift(store: Store, queries: QueriesFile | None, run: Path | None, k: int) -> Drift:
     if queries is None:
         return store.drift()
-    vectors, names = read_queries(queries, ids)
+    vectors, names = queries.read()
     if run is None:
         return store.drift(vectors, k=k)
-    _, shortlists = read_shortlists(run, names, find_in_store(store), MissingName.skip)
-    return store.drift(vectors[list(shortlists)], list(shortlists.values()), k)
+    _, shortlists = read_shortlists(run, names, find_in_store(store), "skip")
+    candidates = padded_sample([list(shortlist) for shortlist in shortlists.values()])
+    return store.drift(vectors[list(shortlists)], candidates, k)

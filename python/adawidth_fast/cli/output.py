@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Mapping
-from typing import Any
 
 from rich.console import Console
 
@@ -18,7 +17,7 @@ def note(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
-def show_facts(*groups: Mapping[str, Any]) -> None:
+def show_facts(*groups: Mapping[str, object]) -> None:
     width = max(len(name) for facts in groups for name in facts)
     paragraphs = (
         "\n".join(
@@ -29,7 +28,7 @@ def show_facts(*groups: Mapping[str, Any]) -> None:
     print(*paragraphs, sep="\n\n")
 
 
-def _plain(fact: Any) -> str:
+def _plain(fact: object) -> str:
     if isinstance(fact, bool):
         return "yes" if fact else "no"
     if isinstance(fact, list | dict):

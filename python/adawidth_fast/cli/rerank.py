@@ -1,27 +1,34 @@
 """`adawidth rerank`"""
 
 import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from .. import api
+from .._util.arrays import Array
+from .._util.checks import Metric, checked_number
+from .._util.shortlists import padded_batches
 from ..evaluation import evaluate, to_run
-from ..formats import Run, format_run, read_doc_ids, read_ids, read_qrels, read_vectors, write_run
-from ..formats.text import output_file
+from ..formats import Judgements, Run, format_run, read_ids, read_qrels, write_run
+from ..formats.output import output_file, protect_inputs
+from ..fusion import fuse
+from ..integrations.names import useful_k
 from ..plans import Exact, Plan, Prefix
 from ..store import Store
-from .options import K, MetricName, MissingName, OnMissing, QrelsFile, QueryIds
+from .files import DocsFile, QueriesFile
+from .options import Column, IdColumn, K, OnMissing, QrelsFile, QueryColumn, QueryIdColumn, QueryIds
 from .output import note
-from .shortlists import find_in_list, find_in_store, read_queries, read_shortlists
-
-_BATCH = 1024
+from .shortlists import Finder, find_in_list, find_in_store, read_shortlists
 
 
 def rerank(
-    docs: Annotated[Path, typer.Argument(help="A store, or the documents' vectors (.npy).")],
-    queries: Annotated[Path, typer.Argument(help="The queries' vectors (.npy).")],
+    docs: Annotated[
+        Path, typer.Argument(help="A store, or the documents' vectors (.npy or .parquet).")
+    ],
+    queries: Annotated[Path, typer.Argument(help="The queries' vectors (.npy or .parquet).")],
     run: Annotated[Path, typer.Argument(help="The shortlists, as a TREC run.")],
     output: Annotated[
         Path | None, typer.Option("-o", "--output", help="By default, standard output.")
@@ -30,18 +37,26 @@ def rerank(
     ids: Annotated[
         Path | None, typer.Option(help="The documents' ids, if DOCS does not have its own.")
     ] = None,
+    column: Column = None,
+    id_column: IdColumn = None,
+    query_column: QueryColumn = None,
+    query_id_column: QueryIdColumn = None,
     k: K = 10,
+    alpha: Annotated[
+        float | None,
+        typer.Option(help="Rank by ALPHA x the run's score + (1 - ALPHA) x ours; from 0 to 1."),
+    ] = None,
     plan: Annotated[
         str, typer.Option(help="exact, prefix-WIDTH, or a plan saved in the store.")
     ] = "exact",
     metric: Annotated[
-        MetricName | None, typer.Option(help="For .npy documents; ip by default.")
+        Metric | None, typer.Option(help="For a file of vectors; ip by default.")
     ] = None,
     qrels: QrelsFile = None,
     drop_self_matches: Annotated[
         bool, typer.Option(help="Leave out a document that has its query's id, as BEIR does.")
     ] = False,
-    missing: OnMissing = MissingName.refuse,
+    missing: OnMissing = "raise",
     tag: Annotated[str, typer.Option(help="The name in the run's last column.")] = "adawidth",
     threads: Annotated[int | None, typer.Option(min=1, help="By default, every CPU.")] = None,
 ) -> None:
@@ -51,41 +66,35 @@ def rerank(
     With --qrels, NDCG is reported before and after.
     """
     if output:
-        target = output_file(output)  # fails now, and not after the work
-        inputs = {path.resolve() for path in (docs, queries, query_ids, ids, qrels) if path}
-        if inputs & {target, target.parent}:
-            raise ValueError(f"--output {output} would overwrite an input; name another file")
-    documents: Any = Store.open(docs) if docs.is_dir() else read_vectors(docs)
+        output_file(output)  # fails now, and not after the work
+        protect_inputs(output, [docs, queries, run, query_ids, ids, qrels])
+    if alpha is not None:
+        checked_number("--alpha", alpha, 0, 1)
+    file = DocsFile(docs, ids, column, id_column)
+    documents = Store.open(docs) if docs.is_dir() else file.vectors()
     chosen = _named_plan(plan, documents)
-    vectors, names = read_queries(queries, query_ids)
+    if alpha is not None and not isinstance(chosen, Exact | Prefix):
+        note(f"--alpha needs every candidate's score, so --plan {plan} runs as exact")
+        chosen = Exact()
+    vectors, names = QueriesFile(queries, query_ids, query_column, query_id_column).read()
     judged = read_qrels(qrels) if qrels else None
-    doc_ids = _row_names(docs, documents, ids)
-    find = find_in_store(documents) if doc_ids is None else find_in_list(doc_ids)
+    doc_ids, find = _names_and_finder(file, documents)
     before, shortlists = read_shortlists(run, names, find, missing, drop_self_matches)
     if judged:
-        named = set[str]().union(*judged.values())
-        if unknown := named - find(named).keys():
-            note(
-                f"warning: {qrels} names {len(unknown)} unknown documents, such as "
-                f"{min(unknown)!r}, which count as never found"
-            )
+        _warn_of_unknown(judged, find, str(qrels))
 
-    rows, after = list(shortlists), Run()
-    if isinstance(chosen, Exact | Prefix):  # a k far past the shortlists would only be padding
-        depth = min(k, max(1, *map(len, shortlists.values())))
-    else:
-        depth = k
-    for start in range(0, len(rows), _BATCH):
-        batch = rows[start : start + _BATCH]
+    rows, after = list(shortlists), Run((query, {}) for query in before)
+    for places in padded_batches([len(shortlists[row]) for row in rows]):
+        batch = [rows[place] for place in places]
+        lists = [list(shortlists[row]) for row in batch]
+        depth = useful_k(k if alpha is None else None, lists, chosen)
         result = api.rerank(
-            vectors[batch],
-            documents,
-            [shortlists[row] for row in batch],
-            depth,
-            plan=chosen,
-            metric=None if metric is None else metric.value,
-            threads=threads,
+            vectors[batch], documents, lists, depth, plan=chosen, metric=metric, threads=threads
         )
+        if alpha is not None:
+            first_stage = [list(shortlists[row].values()) for row in batch], lists
+            weights = alpha, 1 - alpha
+            result = fuse(first_stage, result, k=min(k, depth), weights=weights, method="linear")
         after |= to_run(result, [names[row] for row in batch], doc_ids)
 
     if output is None:
@@ -99,8 +108,8 @@ def rerank(
             note(f"{name}  {quality}")
 
 
-def _named_plan(name: str, documents: Any) -> Plan:
-    saved = dict(getattr(documents, "plans", {}))
+def _named_plan(name: str, documents: Store | Array) -> Plan:
+    saved = dict(documents.plans) if isinstance(documents, Store) else {}
     kind, _, width = name.partition("-")
     plans: dict[str, Plan] = {"exact": Exact(), **saved}
     if name in plans:
@@ -113,10 +122,25 @@ def _named_plan(name: str, documents: Any) -> Plan:
     )
 
 
-def _row_names(docs: Path, documents: Any, ids: Path | None) -> Any:
+def _names_and_finder(
+    file: DocsFile, documents: Store | Array
+) -> tuple[Sequence[int | str] | None, Finder]:
     """The name of each row, or None where the store knows its documents' names."""
     if not isinstance(documents, Store):
-        return read_doc_ids(docs, ids, len(documents)) or range(len(documents))
-    if ids and documents.id_kind != "rows":
+        names = file.names(len(documents)) or range(len(documents))
+    elif not file.ids:
+        return None, find_in_store(documents)
+    elif documents.id_kind == "rows":
+        names = read_ids(file.ids, int(documents.ids.max(initial=-1)) + 1)
+    else:
         raise ValueError("this store has its own ids; leave out --ids")
-    return read_ids(ids, int(documents.ids.max(initial=-1)) + 1) if ids else None
+    return names, find_in_list(names)
+
+
+def _warn_of_unknown(judged: Judgements, find: Finder, source: str) -> None:
+    named = set[str]().union(*judged.values())
+    if unknown := named - find(named).keys():
+        note(
+            f"warning: {source} names {len(unknown)} unknown documents, such as "
+            f"{min(unknown)!r}, which count as never found"
+        )

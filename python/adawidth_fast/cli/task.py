@@ -11,41 +11,35 @@ from typing import Any
 import numpy as np
 
 from .._util.arrays import Array
-from ..formats import (
-    Dataset,
-    qrels_by_row,
-    read_beir,
-    read_doc_ids,
-    read_npz,
-    read_qrels,
-    read_vectors,
-)
-from .options import MissingName
-from .shortlists import find_in_list, read_queries, read_shortlists
+from .._util.checks import Missing
+from ..embedding import Encoder
+from ..formats import Dataset, qrels_by_row, read_beir, read_npz, read_qrels
+from .files import DocsFile, QueriesFile
+from .shortlists import Shortlist, find_in_list, read_shortlists
 
 
 @dataclass(frozen=True)
 class Query:
     """Its documents are rows."""
 
-    name: Any
+    name: int | str
     vector: Array
     grades: dict[int, int] | None = None
     held_out: bool = False
-    shortlist: list[int] | None = None
+    shortlist: Shortlist | None = None
 
 
 @dataclass(frozen=True)
 class Task:
     docs: Array
-    doc_ids: Sequence[Any] | None
+    doc_ids: Sequence[int | str] | None
     queries: list[Query]
 
     @property
-    def doc_names(self) -> Sequence[Any]:
+    def doc_names(self) -> Sequence[int | str]:
         return self.doc_ids or range(len(self.docs))
 
-    def with_shortlists(self, run: Path, missing: MissingName) -> Task:
+    def with_shortlists(self, run: Path, missing: Missing) -> Task:
         names = [query.name for query in self.queries]
         _, lists = read_shortlists(run, names, find_in_list(self.doc_names), missing)
         kept = [replace(self.queries[row], shortlist=lists[row]) for row in sorted(lists)]
@@ -62,7 +56,7 @@ class Task:
             if query.grades
         }
         held_out = [row for row, query in enumerate(queries) if query.held_out]
-        arguments = {
+        arguments: dict[str, Any] = {
             "docs": self.docs,
             "ids": self.doc_ids,
             "queries": np.stack([query.vector for query in queries]),
@@ -70,30 +64,27 @@ class Task:
             "held_out": held_out if 0 < len(held_out) < len(queries) else None,
         }
         if queries[0].shortlist is not None:
-            arguments["candidates"] = [[ids[doc] for doc in q.shortlist or ()] for q in queries]
+            shortlists = [query.shortlist or {} for query in queries]
+            arguments["candidates"] = [[ids[int(row)] for row in hits] for hits in shortlists]
+            arguments["candidate_scores"] = [list(hits.values()) for hits in shortlists]
         if drop_self_matches:
             names = [str(query.name) for query in queries]
-            rows = find_in_list(ids)(set(names))
-            arguments["self_ids"] = [ids[rows[name]] if name in rows else None for name in names]
+            by_name = {str(doc): doc for doc in ids}
+            arguments["self_ids"] = list(map(by_name.get, names))
         return arguments
 
 
 def read_task(
-    docs: Path,
-    queries: Path | None,
-    ids: Path | None,
-    query_ids: Path | None,
-    qrels: Path | None,
-    model: str | None,
-    max_tokens: int | None,
+    docs: DocsFile, queries: QueriesFile | None, qrels: Path | None, encoder: Encoder | None
 ) -> Task:
-    docs.stat()
-    if (model or max_tokens) and not docs.is_dir():
-        raise ValueError(f"--model and --max-tokens embed a BEIR folder, but {docs} is a file")
-    if queries and not docs.is_dir():
-        vectors = read_vectors(docs)
-        doc_ids = read_doc_ids(docs, ids, len(vectors))
-        asked, names = read_queries(queries, query_ids)
+    path = docs.path
+    path.stat()
+    if encoder and not path.is_dir():
+        raise ValueError(f"--model embeds a BEIR folder, but {path} is a file; leave it out")
+    if queries and not path.is_dir():
+        vectors = docs.vectors()
+        doc_ids = docs.names(len(vectors))
+        asked, names = queries.read()
         judged = {}
         if qrels:
             doc_names = doc_ids or range(len(vectors))
@@ -101,28 +92,29 @@ def read_task(
         listed = [Query(name, asked[row], judged.get(row)) for row, name in enumerate(names)]
         return Task(vectors, doc_ids, listed)
 
-    if not docs.is_dir() and docs.suffix.lower() != ".npz":
-        raise ValueError(f"tuning needs sample queries too; run `adawidth tune {docs} QUERIES.npy`")
-    if queries or ids or query_ids or qrels:
+    if not path.is_dir() and path.suffix.lower() != ".npz":
+        raise ValueError(f"tuning needs sample queries too; run `adawidth tune {path} QUERIES.npy`")
+    if queries or docs.ids or qrels:
         raise ValueError(
-            f"{docs} brings its own queries, ids and qrels; leave out QUERIES, --ids, "
-            "--query-ids and --qrels, or pass the documents as .npy"
+            f"{path} brings its own queries, ids and qrels; leave out QUERIES, --ids and --qrels, "
+            "or pass the documents as .npy"
         )
-    if not docs.is_dir():
-        return _from_dataset(read_npz(docs), docs)
-    if not model:
+    if not path.is_dir():
+        return _from_dataset(read_npz(path), path)
+    if not encoder:
         raise ValueError(
-            f"{docs} is a folder, which is read as BEIR texts; name a model to embed them with, "
+            f"{path} is a folder, which is read as BEIR texts; name a model to embed them with, "
             "such as --model sentence-transformers/all-MiniLM-L6-v2"
         )
-    return _from_dataset(read_beir(docs, model, max_tokens=max_tokens), docs)
+    return _from_dataset(read_beir(path, encoder), path)
 
 
 def _from_dataset(data: Dataset, source: Path) -> Task:
     queries: list[Query] = []
     for split in (data.train, data.test):
         if split is not None:
-            names = split.ids or range(len(queries), len(queries) + len(split.queries))
+            numbers = range(len(queries), len(queries) + len(split.queries))
+            names: Sequence[int | str] = split.ids or numbers
             queries += [
                 Query(name, split.queries[row], (split.qrels or {}).get(row), split is data.test)
                 for row, name in enumerate(names)

@@ -1,11 +1,12 @@
 """The demo's two-stage search, and its comparison with plain NumPy."""
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from .._util.arrays import Array
+from .._util.qrels import Grades
 from ..adapter import Adapter
 from ..api import explain, rerank, search
 from ..bench.peers import best_columns
@@ -14,9 +15,8 @@ from ..embedding import Encoder
 from ..evaluation import evaluate, recall, to_run
 from ..store import Store
 from ..timing import Timing, time_calls
-from ..tuning.report import Trial
-from ..tuning.sample import Sample
-from ..tuning.trials import fit_plans, measure
+from ..tuning.splits import QuerySample
+from ..tuning.trials import Trial, fit_plans, measure
 from .corpus import Function, documented_functions
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
@@ -57,15 +57,15 @@ class CodeSearch:
 
         answers = np.random.default_rng(0).permutation(len(self.docs))[:_QUERIES]
         queries = self._encoder.queries([self.functions[row].summary for row in answers])
-        self.fitting, self.test = (
-            Sample(
-                part, self._shortlist(part), {i: {row: 1} for i, row in enumerate(rows.tolist())}
-            )
-            for part, rows in ((queries[half::2].copy(), answers[half::2]) for half in (0, 1))
-        )
+        self.fitting = self._sample(queries[::2].copy(), answers[::2])
+        self.test = self._sample(queries[1::2].copy(), answers[1::2])
 
-    def _shortlist(self, queries: Array) -> Any:
-        return search(queries, self._first_stage, min(DEPTH, len(self.docs))).ids
+    def _sample(self, queries: Array, answers: Array) -> QuerySample:
+        qrels: dict[int, Grades] = {query: {row: 1} for query, row in enumerate(answers.tolist())}
+        return QuerySample(queries, self._shortlist(queries), qrels)
+
+    def _shortlist(self, queries: Array) -> Array:
+        return np.asarray(search(queries, self._first_stage, min(DEPTH, len(self.docs))).ids)
 
     def hits(self, text: str) -> list[tuple[float, Function]]:
         query = self._encoder.queries([text])[0]

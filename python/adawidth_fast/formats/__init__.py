@@ -2,12 +2,12 @@
 
 from .beir import read_beir
 from .dataset import Dataset, Split, qrels_by_row, read_npz
-from .trec import Qrels, Run, format_run, read_qrels, read_run, write_run
+from .trec import Judgements, Run, format_run, read_qrels, read_run, write_run
 from .vectors import read_doc_ids, read_ids, read_vectors
 
 __all__ = [
     "Dataset",
-    "Qrels",
+    "Judgements",
     "Run",
     "Split",
     "format_run",

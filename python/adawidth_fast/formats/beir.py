@@ -6,7 +6,7 @@ from pathlib import Path
 from .._util.files import PathLike
 from ..embedding import Encoder
 from .dataset import Dataset, Split, qrels_by_row
-from .text import numbered_lines
+from .text import read_lines
 from .trec import read_qrels
 
 
@@ -14,7 +14,9 @@ def read_texts(path: PathLike) -> dict[str, str]:
     """{id: title and text} from JSON lines with `_id` (or `id`), `text` and an optional `title`."""
     texts: dict[str, str] = {}
     form = 'write one object a line, like {"_id": "d1", "title": "...", "text": "..."}'
-    for number, line in numbered_lines(path):
+    for number, line in enumerate(read_lines(path), 1):
+        if not line.strip():
+            continue
         try:
             record = json.loads(line)
         except (ValueError, RecursionError) as error:
@@ -34,15 +36,16 @@ def read_texts(path: PathLike) -> dict[str, str]:
     return texts
 
 
-def read_beir(folder: PathLike, model: str, *, max_tokens: int | None = None) -> Dataset:
-    """Embed a BEIR folder with the sentence-transformers model of that name or path.
+def read_beir(folder: PathLike, model: str | Encoder, *, max_tokens: int | None = None) -> Dataset:
+    """Embed a BEIR folder with an encoder, or the sentence-transformers model of that name.
 
     `dev.tsv` stands in for a missing `test.tsv`, or else for a missing `train.tsv`. With no qrels
     at all, every query is in `train`.
     """
     folder = Path(folder)
     corpus, texts = read_texts(folder / "corpus.jsonl"), read_texts(folder / "queries.jsonl")
-    doc_ids, encoder = list(corpus), Encoder(model, max_tokens)
+    doc_ids = list(corpus)
+    encoder = Encoder(model, max_tokens) if isinstance(model, str) else model
     files = {path.stem: path for path in folder.glob("qrels/*.tsv")}
     test_file = files.get("test") or files.pop("dev", None)
 

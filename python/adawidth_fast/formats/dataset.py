@@ -1,25 +1,21 @@
 """An embedded retrieval task: documents, and judged queries for training and testing."""
 
 import warnings
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple
 
-from .._util.arrays import Array
+from .._util.arrays import Array, by_position
 from .._util.files import PathLike
-from .trec import Qrels
-from .vectors import checked_ids, checked_vectors, read_arrays
+from .trec import Judgements
+from .vectors import Names, checked_ids, checked_vectors, read_arrays
 
-_SPLITS = ("train", "test")
-_NAMES = (
-    "docs",
-    "doc_ids",
-    *(f"{split}_{part}" for split in _SPLITS for part in ("queries", "ids", "qrels")),
-)
+_PARTS = ("queries", "ids", "qrels")
+_NAMES = ("docs", "doc_ids", *(f"{split}_{part}" for split in ("train", "test") for part in _PARTS))
 
 
 class Split(NamedTuple):
     queries: Array
-    ids: list[Any] | None
+    ids: Names | None
     qrels: dict[int, dict[int, int]] | None  # {query row: {document row: grade}}
 
 
@@ -27,7 +23,7 @@ class Dataset(NamedTuple):
     """A split that the source lacks is None."""
 
     docs: Array
-    doc_ids: list[Any] | None
+    doc_ids: Names | None
     train: Split | None
     test: Split | None
 
@@ -37,14 +33,14 @@ def read_npz(path: PathLike) -> Dataset:
 
     Qrels are rows of (query row, document row, grade).
     """
-    arrays = read_arrays(path, _NAMES)
-    if not isinstance(arrays, dict) or "docs" not in arrays:
+    arrays = read_arrays(path, *_NAMES)
+    if "docs" not in arrays:
         raise ValueError(
             f"{path} is not a data set; write one with "
             "numpy.savez(path, docs=..., train_queries=..., test_queries=...)"
         )
 
-    def ids(name: str, count: int) -> list[Any] | None:
+    def ids(name: str, count: int) -> Names | None:
         return checked_ids(arrays[name], count, f"{name} in {path}") if name in arrays else None
 
     def split(name: str) -> Split | None:
@@ -56,7 +52,7 @@ def read_npz(path: PathLike) -> Dataset:
         return Split(queries, ids(f"{name}_ids", len(queries)), qrels)
 
     docs = checked_vectors(arrays["docs"], f"docs in {path}")
-    return Dataset(docs, ids("doc_ids", len(docs)), *map(split, _SPLITS))
+    return Dataset(docs, ids("doc_ids", len(docs)), split("train"), split("test"))
 
 
 def _nested(table: Array, queries: int, docs: int, source: str) -> dict[int, dict[int, int]]:
@@ -75,12 +71,13 @@ def _nested(table: Array, queries: int, docs: int, source: str) -> dict[int, dic
 
 
 def qrels_by_row(
-    qrels: Qrels, query_ids: Sequence[Any], doc_ids: Sequence[Any], source: str = "qrels"
+    qrels: Judgements, query_ids: Iterable[object], doc_ids: Iterable[object], source: str = "qrels"
 ) -> dict[int, dict[int, int]]:
     """Translate names to rows. Judgements of unknown names are left out, with a warning."""
-    query_rows = {str(name): row for row, name in enumerate(query_ids)}
+    query_rows = {str(name): row for row, name in enumerate(by_position(query_ids, "query_ids"))}
     named = {doc for grades in qrels.values() for doc in grades}
-    doc_rows = {name: row for row, name in enumerate(map(str, doc_ids)) if name in named}
+    documents = map(str, by_position(doc_ids, "doc_ids"))
+    doc_rows = {name: row for row, name in enumerate(documents) if name in named}
     found: dict[int, dict[int, int]] = {}
     unknown: dict[str, list[str]] = {"queries": [], "documents": []}
     for query, grades in qrels.items():

@@ -1,41 +1,52 @@
-"""TREC runs, and qrels in TREC or BEIR form."""
+"""Runs and qrels: a query, a document and a number on each line.
 
+Any run of white space separates fields, as in trec_eval. A file with a header, or with commas or
+semicolons between its fields, is read as CSV.
+"""
+
+import csv
+import gzip
 import math
+import re
 from collections.abc import Iterator, Mapping
-from itertools import chain
+from itertools import chain, islice
 from typing import TypeAlias
 
 from .._util.files import PathLike, replace_file
-from .text import numbered_rows, output_file
+from .output import output_file
+from .text import is_gzipped, read_lines
 
 Run: TypeAlias = dict[str, dict[str, float]]  # {query id: {document id: score}}
-Qrels: TypeAlias = dict[str, dict[str, int]]  # {query id: {document id: grade}}
+Judgements: TypeAlias = dict[str, dict[str, int]]  # {query id: {document id: grade}}
+_Row: TypeAlias = tuple[int, list[str]]  # a line's number and its fields
 
-# By the number of columns: where the query, the document and the value stand.
-_RUN_LAYOUTS = {6: (0, 2, 4)}
-_QRELS_LAYOUTS = {4: (0, 2, 3), 3: (0, 1, 2)}
-_HEADINGS = (
-    {"queryid", "qid", "query", "topic", "topicid"},
-    {"corpusid", "docid", "docno", "documentid", "pid"},
-    {"score", "relevance", "rel", "label", "grade"},
-)
+# The headings of each column. The first one present counts: PyTerrier's `docid` is internal.
+_QUERY = ("qid", "queryid", "topicid", "topic", "query")
+_DOCUMENT = ("docno", "corpusid", "documentid", "docid", "pid", "passageid", "document", "passage")
+_SCORE = ("score", "rank")
+_GRADE = ("relevance", "rel", "label", "grade", "score")
+# The headings that a file without a header is given, by its number of fields.
+_RUN_FORMS = {6: "query Q0 document rank score tag", 3: "query passage rank"}
+_QRELS_FORMS = {4: "query 0 document grade", 3: "query-id corpus-id score"}
+_RECORD = re.compile(r'(?!\s*#).*[\s,;]"?-?[\d.]+"?([\s,;]|$)')  # a title has no field of digits
+_CSV_START = re.compile(r'\s*(?:[^\s,;]+\s*([,;]).*\1|"[^"]*"(\s))')
+_TOP_LINES = 100  # searched for a header, below titles and comments
 
 
 def read_run(path: PathLike) -> Run:
-    """Read lines of `query Q0 document rank score tag`. A repeated hit keeps its best score."""
+    """Read a run. A repeated hit keeps its best score, and a rank alone scores minus itself."""
     run: Run = {}
-    form = "`query Q0 document rank score tag`"
-    for _, query, document, score in _triples(path, _RUN_LAYOUTS, form):
+    for _, query, document, score in _records(path, _SCORE, _RUN_FORMS):
         scores = run.setdefault(query, {})
         scores[document] = max(score, scores.get(document, score))
     return run
 
 
-def read_qrels(path: PathLike) -> Qrels:
+def read_qrels(path: PathLike) -> Judgements:
     """Read TREC's `query 0 document grade` or BEIR's `query-id corpus-id score`."""
-    qrels: Qrels = {}
-    form = "`query 0 document grade` (TREC) or `query-id corpus-id score` (BEIR)"
-    for number, query, document, grade in _triples(path, _QRELS_LAYOUTS, form):
+    qrels: Judgements = {}
+    for number, query, document, grade in _records(path, _GRADE, _QRELS_FORMS):
+        document = re.sub(r"^Q?0\s+", "", document)  # TREC's second field, under BEIR's header
         if not grade.is_integer():
             raise ValueError(f"{path}, line {number}: the grade is {grade}; use whole numbers")
         earlier = qrels.setdefault(query, {}).setdefault(document, int(grade))
@@ -54,10 +65,10 @@ def format_run(run: Mapping[str, Mapping[str, float]], tag: str = "adawidth") ->
         ranked = sorted(scores.items(), key=lambda hit: -hit[1])
         for rank, (document, score) in enumerate(ranked, 1):
             line = f"{query} Q0 {document} {rank} {float(score)!r} {tag}\n"
-            if len(line.split()) != 6:
+            if len(line.split()) != 6 or line.startswith("#"):
                 raise ValueError(
                     f"query {query!r}, document {document!r} and tag {tag!r} do not fit a TREC "
-                    "run, whose fields are single words; use names without spaces"
+                    "run, whose fields are single words and where # starts a comment; rename them"
                 )
             lines.append(line)
     return "".join(lines)
@@ -66,43 +77,81 @@ def format_run(run: Mapping[str, Mapping[str, float]], tag: str = "adawidth") ->
 def write_run(
     path: PathLike, run: Mapping[str, Mapping[str, float]], tag: str = "adawidth"
 ) -> None:
-    replace_file(output_file(path), format_run(run, tag).encode())
+    content = format_run(run, tag).encode()
+    replace_file(output_file(path), gzip.compress(content) if is_gzipped(path) else content)
 
 
-def _triples(
-    path: PathLike, layouts: Mapping[int, tuple[int, ...]], form: str
+def _records(
+    path: PathLike, values: tuple[str, ...], forms: Mapping[int, str]
 ) -> Iterator[tuple[int, str, str, float]]:
-    """(line number, query, document, value) for each row below the header, if there is one."""
-    rows = numbered_rows(path, layouts)
-    first = next(rows, None)
-    named = _named_columns(first[1]) if first else None
-    top = next(rows, None) if named else first
-    if first is None or top is None:
-        raise ValueError(f"{path} is empty; pass a file with lines of {form}")
-    width = len(first[1])
-    layout = named or layouts.get(width)
-    for number, fields in chain([top], rows):
-        if layout is None or len(fields) != width:
-            expected = " or ".join(map(str, layouts)) if layout is None else width
+    """(line number, query, document, value) of each line that is no title, header or comment."""
+    remedy = f"write `{'` or `'.join(forms.values())}`, or name the columns in a header"
+    header, rows = _table(path, values)
+    if (first := next(rows, None)) is None:
+        raise ValueError(f"{path} is empty; {remedy}")
+    names = header or forms.get(min(len(first[1]), 6), "").split()
+    query_at, document_at, value_at = _columns(names, values) or (0, 0, 0)
+    ranks = bool(names) and names[value_at].lower() == "rank"
+    if ranks and not header and _number(first[1][2]) not in (0, 1):
+        raise ValueError(f"{path}, line {first[0]}: {first[1][2]!r} is no first rank; {remedy}")
+    for number, fields in chain([first], rows):
+        # As in trec_eval, a run may go on after its tag, unless a space has split the document.
+        goes_on = len(fields) > len(names) == 6 and not header and _number(fields[3]) >= 0
+        if len(fields) != len(names) and not goes_on:
+            expected = len(names) or " or ".join(map(str, forms))
             raise ValueError(
                 f"{path}, line {number}: found {len(fields)} fields, not {expected}, in "
-                f"{' '.join(fields)[:80]!r}; write each line as {form}"
+                f"{' '.join(fields)[:80]!r}; {remedy}"
             )
-        query, document, value = fields[layout[0]], fields[layout[1]], _number(fields[layout[2]])
-        if math.isnan(value) or not (query and document):
-            if named and fields == first[1]:
-                continue  # joined files repeat their header
+        query, document, value = fields[query_at], fields[document_at], _number(fields[value_at])
+        if math.isnan(value) or not (query and document) or (ranks and (value % 1 or value < 0)):
             raise ValueError(
-                f"{path}, line {number}: expected two ids and a number, but found {query!r}, "
-                f"{document!r} and {fields[layout[2]]!r}; write each line as {form}"
+                f"{path}, line {number}: expected two ids and a {names[value_at]} such as 1, but "
+                f"found {query!r}, {document!r} and {fields[value_at]!r}; mend the line"
             )
-        yield number, query, document, value
+        yield number, query, document, -value if ranks else value
 
 
-def _named_columns(fields: list[str]) -> tuple[int, ...] | None:
-    names = ["".join(filter(str.isalpha, field.lower())) for field in fields]
-    places = [[i for i, name in enumerate(names) if name in known] for known in _HEADINGS]
-    return tuple(found[0] for found in places) if all(places) else None
+def _table(path: PathLike, values: tuple[str, ...]) -> tuple[list[str], Iterator[_Row]]:
+    """The header, which is empty if there is none, and the rows below it."""
+    lines = read_lines(path)
+    top = list(islice(lines, _TOP_LINES))
+    for number, line in enumerate(top, 1):
+        for delimiter in ("\t", ",", ";", None):
+            header = [name.strip(' "') for name in line.rstrip("\n\t ,;").split(delimiter)]
+            if _columns(header, values) and not line.startswith("# "):
+                return header, _rows(path, chain(top[number:], lines), number, delimiter, header)
+        if _RECORD.match(line):
+            match = _CSV_START.match(line)
+            return [], _rows(path, chain(top, lines), 0, match and (match[1] or match[2]), [])
+    return [], _rows(path, chain(top, lines), 0, None, [])
+
+
+def _rows(
+    path: PathLike, lines: Iterator[str], above: int, delimiter: str | None, header: list[str]
+) -> Iterator[_Row]:
+    cells = csv.reader(lines, delimiter=delimiter or " ", skipinitialspace=True, strict=True)
+    text_first = bool(header) and _columns(header, (*_SCORE, *_GRADE))[0] > 0
+    try:
+        for count, fields in enumerate(cells if delimiter else map(str.split, lines), 1):
+            if delimiter:
+                fields = [field.strip() for field in fields]
+                while len(fields) > len(header) and not fields[-1]:
+                    fields.pop()
+            # Only a query's id cannot start with "#"; its text can, and so can a document's id.
+            whole_row = text_first and len(fields) == len(header)
+            if any(fields) and (whole_row or fields[0][:1] != "#") and fields != header:
+                yield above + max(count, cells.line_num), fields
+    except csv.Error as error:
+        raise ValueError(f"{path}, line {above + cells.line_num}: {error}; mend it") from error
+
+
+def _columns(header: list[str], values: tuple[str, ...]) -> list[int]:
+    names = [re.sub(r"[\W_]", "", name.lower()) for name in header]
+    places = [
+        [names.index(n) for n in known if n in names] for known in (_QUERY, _DOCUMENT, values)
+    ]
+    return [found[0] for found in places] if all(places) else []
 
 
 def _number(text: str) -> float:

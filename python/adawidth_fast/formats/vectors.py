@@ -1,49 +1,61 @@
-"""Matrices in NumPy's formats, and lists of their rows' ids."""
+"""Files of vectors, and lists of their rows' ids."""
 
+import os
 import zipfile
 import zlib
 from collections import Counter
 from pathlib import Path
 from tokenize import TokenError
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 
 from .._util.arrays import Array
 from .._util.files import PathLike
-from .text import numbered_lines
+from .parquet import ParquetVectors, is_parquet
+from .text import read_lines
+
+Names: TypeAlias = list[int] | list[str]  # an id for each row
 
 _DAMAGE = (ValueError, EOFError, OverflowError, TokenError, zipfile.BadZipFile, zlib.error)
 
 
-def read_arrays(path: PathLike, names: tuple[str, ...]) -> Array | dict[str, Array]:
-    """A .npy file's array, mapped; or those of `names` that a .npz file has, or its only array."""
+def read_arrays(path: PathLike, *names: str, lone: bool = False) -> dict[str, Array]:
+    """Those of `names` that a .npz file has. With `lone`, a file's only array is the first."""
     with open(path, "rb") as file:
         if not file.read(6).startswith((b"\x93NUMPY", b"PK")):
             raise ValueError(f"{path} is not a NumPy file; write it with numpy.save")
     try:
-        loaded: Any = np.load(path, mmap_mode="r", allow_pickle=False)
-        if isinstance(loaded, np.ndarray):
-            return loaded
-        with loaded:
-            if len(loaded.files) == 1:
-                return np.asarray(loaded[loaded.files[0]])
-            return {name: np.asarray(loaded[name]) for name in names if name in loaded}
+        loaded = np.load(path, mmap_mode="r", allow_pickle=False)
+        if isinstance(loaded, np.memmap):
+            unread = os.path.getsize(path) - loaded.offset - loaded.nbytes
+            arrays: dict[str, Array] = {names[0]: loaded} if lone else {}
+        else:
+            with loaded:
+                unread = min((part.header_offset for part in loaded.zip.infolist()), default=0)
+                keys = loaded.files if lone and len(loaded.files) == 1 else names
+                pairs = zip(names, keys, strict=False)
+                arrays = {name: np.asarray(loaded[key]) for name, key in pairs if key in loaded}
     except _DAMAGE as error:
         raise ValueError(
             f"{path} is cut short, damaged or holds pickled objects ({error}); "
             "save it again as a plain array of numbers or strings"
         ) from error
+    if unread:
+        raise ValueError(
+            f"{path} has {unread} extra bytes, as when several saves go into one file; "
+            "join the arrays with numpy.concatenate, and save them once"
+        )
+    return arrays
 
 
-def read_vectors(path: PathLike, name: str = "docs") -> Array:
-    """The matrix in a .npy file, mapped and not loaded, or the one called `name` in a .npz file."""
-    found = read_arrays(path, (name,))
-    if not isinstance(found, dict):
-        return checked_vectors(found, str(path))
-    if name not in found:
+def read_vectors(path: PathLike, name: str = "docs", column: str | None = None) -> Array:
+    """A .npy file's matrix, mapped; the array `name` of a .npz file; or a Parquet `column`."""
+    if is_parquet(path):
+        return ParquetVectors(path, column).matrix()
+    if not (found := read_arrays(path, name, lone=True)):
         raise ValueError(f"{path} has no array called {name!r}; save the vectors with numpy.save")
-    return checked_vectors(found[name], f"{name} in {path}")
+    return checked_vectors(found[name], str(path))
 
 
 def checked_vectors(array: Array, source: str) -> Array:
@@ -56,41 +68,32 @@ def checked_vectors(array: Array, source: str) -> Array:
     return np.atleast_2d(array)
 
 
-def read_ids(path: PathLike, count: int) -> list[Any]:
+def read_ids(path: PathLike, count: int) -> Names:
     """The ids of `count` rows: strings from a text file, one a line, or a .npy file's values."""
     if Path(path).suffix.lower() == ".npy":
-        return checked_ids(np.asarray(read_arrays(path, ())), count, str(path))
-    ids = [_unquoted(line.strip()) for _, line in numbered_lines(path)]
+        return checked_ids(read_arrays(path, "ids", lone=True)["ids"], count, str(path))
+    ids = [_unquoted(name) for line in read_lines(path) if (name := line.strip())]
     if len(ids) == count + 1 and ids[0].lower().endswith(("id", "ids", "docno")):
         del ids[0]
-    return _distinct(ids, count, str(path))
+    return checked_ids(np.array(ids, object), count, str(path))
 
 
-def read_doc_ids(docs: PathLike, ids: PathLike | None, count: int) -> list[Any] | None:
+def read_doc_ids(docs: PathLike, ids: PathLike | None, count: int) -> Names | None:
     """The ids in the file `ids`, or else the `doc_ids` that a .npz file of documents carries."""
     if ids:
         return read_ids(ids, count)
-    found = read_arrays(docs, ("doc_ids",))
-    if isinstance(found, dict) and found:
-        return checked_ids(found["doc_ids"], count, f"doc_ids in {docs}")
-    return None
+    found = {} if is_parquet(docs) else read_arrays(docs, "doc_ids")
+    return checked_ids(found["doc_ids"], count, f"doc_ids in {docs}") if found else None
 
 
-def checked_ids(array: Array, count: int, source: str) -> list[Any]:
-    if array.dtype.kind not in "iuUS" or array.size not in (1, *array.shape):
+def checked_ids(array: Array, count: int, source: str) -> Names:
+    if array.dtype.kind not in "iuUSO" or array.size not in (1, *array.shape):
         raise ValueError(
             f"{source} is {array.dtype} of shape {array.shape}; save one integer or string a row"
         )
-    ids = np.char.decode(array, "utf-8") if array.dtype.kind == "S" else array
-    return _distinct(ids.ravel().tolist(), count, source)
-
-
-def _unquoted(line: str) -> str:
-    quoted = len(line) > 2 and line[0] == line[-1] == '"'
-    return line[1:-1].replace('""', '"') if quoted else line
-
-
-def _distinct(ids: list[Any], count: int, source: str) -> list[Any]:
+    ids: Names = (
+        (np.char.decode(array, "utf-8") if array.dtype.kind == "S" else array).ravel().tolist()
+    )
     if len(ids) != count:
         raise ValueError(
             f"{source} has {len(ids)} ids but there are {count} vectors; "
@@ -100,3 +103,8 @@ def _distinct(ids: list[Any], count: int, source: str) -> list[Any]:
         repeated, times = Counter(ids).most_common(1)[0]
         raise ValueError(f"{source} has the id {repeated!r} {times} times; give each row its own")
     return ids
+
+
+def _unquoted(line: str) -> str:
+    quoted = len(line) > 2 and line[0] == line[-1] == '"'
+    return line[1:-1].replace('""', '"') if quoted else line

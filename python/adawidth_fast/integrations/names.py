@@ -1,49 +1,80 @@
 """Reranks documents by name, as run files and frameworks give them, whatever the store's ids."""
 
 import os
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import TypeAlias
 
+from .._util.arrays import LARGEST_ID, Vectors, as_matrix
 from .._util.checks import Missing
+from .._util.matrices import on_host
+from .._util.shortlists import padded_batches
 from ..api import rerank
-from ..plans import Plan
+from ..contract import Backend, Prepared
+from ..plans import Exact, Plan, Prefix
+
+Scorable: TypeAlias = Backend | Vectors  # any kind of store, or a matrix
+
+_MOST_DIGITS = len(str(LARGEST_ID))
 
 
-def as_ids(docs: Any, names: Sequence[Any], missing: Missing) -> list[Any]:
+def as_ids(docs: Scorable, names: Iterable[object], missing: Missing) -> list[int] | list[str]:
     """`names` in the type that the ids of `docs` have: "7" is 7 where those are integers."""
     if isinstance(docs, str | os.PathLike):
         raise TypeError(f"store={docs!r} is a path; pass Store.open({docs!r})")
+    texts = list(map(str, names))
     if getattr(docs, "id_kind", None) == "strings":
-        return list(map(str, names))
-    ids = []
-    for name in map(str, names):
-        if name.isascii() and name.isdigit() and len(name) < 20 and str(row := int(name)) == name:
-            ids.append(row)
-        elif missing == "skip":
-            ids.append(-1)
-        else:
-            raise IndexError(
-                f"the document {name!r} is unknown, as these documents' ids are integers; "
-                "give the store the documents' names as its ids"
-            )
+        return texts
+    ids = list(map(_integer_id, texts))
+    if missing != "skip" and -1 in ids:
+        raise IndexError(
+            f"the document {texts[ids.index(-1)]!r} is unknown, as these documents' ids are "
+            "integers; give the store the documents' names as its ids"
+        )
     return ids
 
 
+def _integer_id(name: str) -> int:
+    """The id that is written so, or -1."""
+    if not (name.isascii() and name.isdigit() and len(name) <= _MOST_DIGITS):
+        return -1
+    number = int(name)
+    return number if number <= LARGEST_ID and str(number) == name else -1
+
+
 def best_places(
-    queries: Any,
-    docs: Any,
-    shortlists: Sequence[Sequence[Any]],
-    k: int,
+    queries: Vectors | Prepared,
+    docs: Scorable,
+    shortlists: Sequence[Iterable[object]],
+    k: int | None,
     plan: Plan | str | None,
     missing: Missing,
 ) -> list[list[tuple[int, float]]]:
-    """For each query, its best candidates as (place in the shortlist, score)."""
+    """For each query, its best k candidates (all for None) as (place in the shortlist, score)."""
+    if not isinstance(queries, Prepared):
+        queries = as_matrix(on_host(queries), "queries")
     candidates = [as_ids(docs, names, missing) for names in shortlists]
-    scores, found = rerank(queries, docs, candidates, k, plan=plan, missing=missing)
-    best = []
-    for ids, hits, values in zip(candidates, found.tolist(), scores.tolist(), strict=True):
-        places = dict(zip(reversed(ids), reversed(range(len(ids))), strict=True))
-        places.pop(-1, None)
-        pairs = zip(hits, values, strict=True)
-        best.append([(places[hit], score) for hit, score in pairs if hit in places])
+    if len(queries) != len(candidates):
+        raise ValueError(
+            f"there are {len(queries)} vectors for {len(candidates)} queries; pass one for each"
+        )
+    best: list[list[tuple[int, float]]] = [[] for _ in candidates]
+    for batch in padded_batches(list(map(len, candidates))):
+        lists = [candidates[query] for query in batch]
+        depth = useful_k(k, lists, plan)
+        scores, found = rerank(queries[batch], docs, lists, depth, plan=plan, missing=missing)
+        for query, ids, hits, values in zip(
+            batch, lists, found.tolist(), scores.tolist(), strict=True
+        ):
+            places = dict(zip(reversed(ids), reversed(range(len(ids))), strict=True))
+            places.pop(-1, None)
+            pairs = zip(hits, values, strict=True)
+            best[query] = [(places[hit], score) for hit, score in pairs if hit in places]
     return best
+
+
+def useful_k(k: int | None, lists: Sequence[Sequence[object]], plan: Plan | str | None) -> int:
+    """No more than the longest list has, unless the plan may have been fitted for `k`."""
+    longest = max(1, *map(len, lists))
+    if k is None:
+        return longest
+    return min(k, longest) if plan is None or isinstance(plan, Exact | Prefix) else k

@@ -1,15 +1,17 @@
 """A PyTerrier transformer."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
+from .._util.arrays import Vectors
 from .._util.checks import Missing, require
 from ..plans import Plan
-from .names import best_places
+from .names import Scorable, best_places
 
 pt = require("pyterrier", "pyterrier")
+
+from pandas import DataFrame  # noqa: E402
 
 
 class AdaWidthReranker(pt.Transformer):  # type: ignore[misc, name-defined]
@@ -23,8 +25,8 @@ class AdaWidthReranker(pt.Transformer):  # type: ignore[misc, name-defined]
 
     def __init__(
         self,
-        store: Any,
-        encode: Callable[[list[str]], Any] | None = None,
+        store: Scorable,
+        encode: Callable[[list[str]], Vectors] | None = None,
         *,
         k: int | None = None,
         plan: Plan | str | None = None,
@@ -32,7 +34,7 @@ class AdaWidthReranker(pt.Transformer):  # type: ignore[misc, name-defined]
     ) -> None:
         self.store, self.encode, self.k, self.plan, self.missing = store, encode, k, plan, missing
 
-    def transform(self, inp: Any) -> Any:
+    def transform(self, inp: DataFrame) -> DataFrame:
         column = "query_vec" if self.encode is None else "query"
         pt.validate.result_frame(inp, extra_columns=[column])
         groups = list(inp.groupby("qid", sort=False, dropna=False).indices.values())
@@ -42,8 +44,7 @@ class AdaWidthReranker(pt.Transformer):  # type: ignore[misc, name-defined]
             queries = asked if self.encode is None else self.encode(asked)
             docnos = inp["docno"].to_numpy()
             names = [docnos[rows].tolist() for rows in groups]
-            k = max(map(len, groups)) if self.k is None else self.k
-            best = best_places(queries, self.store, names, k, self.plan, self.missing)
+            best = best_places(queries, self.store, names, self.k, self.plan, self.missing)
         kept = [rows[place] for rows, hits in zip(groups, best, strict=True) for place, _ in hits]
         out = inp.iloc[kept].reset_index(drop=True)
         if "score" in out:

@@ -1,15 +1,20 @@
 """Puts an adapter inside a sentence-transformers model."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 from .._util.checks import require
 from ..adapter import Adapter
+
+if TYPE_CHECKING:
+    from sentence_transformers import SentenceTransformer
 
 torch = require("torch", "sentence-transformers")
 modules = require("sentence_transformers.sentence_transformer.modules", "sentence-transformers")
 
 
-def append_adapter(model: Any, adapter: Adapter) -> Any:
+def append_adapter(model: SentenceTransformer, adapter: Adapter) -> SentenceTransformer:
     """End `model` with the rotation, so that `truncate_dim` keeps the signal, and return it.
 
     The rotation is the library's own `Dense` layer, so the model saves and loads without this

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from .. import _core
-from .._util.arrays import Array, Floats, as_matrix, is_tensor
+from .._util.arrays import Array, Floats
 from .._util.checks import Metric
+from .._util.matrices import LazyMatrix, matrix_or_batches
 from ..adapter import Adapter
 from ..adapter.closed_form import sample_rows
 from .encoder import Chunk, Encoder, packed_share, refuse_underflow, rows_at_once
@@ -20,42 +20,21 @@ from .encoder import Chunk, Encoder, packed_share, refuse_underflow, rows_at_onc
 STREAM_SAMPLE_VALUES = 2**24  # how much of a stream is held back to fit on
 
 
-def is_matrix(docs: Any) -> bool:
-    """False for an iterable of batches."""
-    if isinstance(docs, list | tuple):
-        return bool(docs) and not _holds_rows(docs[0])
-    return hasattr(docs, "__array__") or isinstance(docs, str) or not isinstance(docs, Iterable)
-
-
-def _holds_rows(item: Any) -> bool:
-    if isinstance(item, list | tuple):
-        return bool(item) and np.ndim(item[0]) > 0
-    return np.ndim(item) > 1
-
-
 class Source:
     """Documents to be read once, after a look at a sample of them."""
 
-    def __init__(self, docs: Any) -> None:
-        self._matrix = _sliceable(docs, "docs") if is_matrix(docs) else None
+    def __init__(self, docs: Any, one_vector: bool = False) -> None:
+        found = matrix_or_batches(docs, one_vector)
+        self._matrix = found if isinstance(found, LazyMatrix) else None
         self.count = None if self._matrix is None else len(self._matrix)
-        self._rest = self._pieces(docs if self._matrix is None else [self._matrix])
+        self._rest = self._pieces([found] if isinstance(found, LazyMatrix) else found)
         self._seen: deque[Array] = deque()
 
-    def _pieces(self, batches: Iterable[Any]) -> Iterator[Array]:
-        dim = 0
-        for number, batch in enumerate(batches):
-            name = "docs" if self._matrix is not None else f"batch {number} of docs"
-            batch = _sliceable(batch, name)
-            dim = dim or batch.shape[1]
-            if batch.shape[1] != dim:
-                raise ValueError(
-                    f"{name} has {batch.shape[1]} dimensions but batch 0 has {dim}; "
-                    "embed them all with the same model"
-                )
-            step = rows_at_once(dim)
+    def _pieces(self, batches: Iterable[LazyMatrix]) -> Iterator[Array]:
+        for batch in batches:
+            step = rows_at_once(batch.shape[1])
             for first in range(0, max(len(batch), 1), step):
-                yield as_matrix(batch[first : first + step], name)
+                yield batch[first : first + step]
 
     def __iter__(self) -> Iterator[Array]:
         while self._seen:
@@ -85,19 +64,6 @@ class Source:
             refuse_underflow(peak)
 
 
-def _sliceable(docs: Any, name: str) -> Any:
-    """`docs` as a matrix. An array of another type is left to be converted piece by piece."""
-    if type(docs) in (np.ndarray, np.memmap) and docs.ndim == 2 and docs.dtype.kind in "fiub":
-        matrix = np.asarray(docs)
-    else:
-        matrix = as_matrix(docs.cpu() if is_tensor(docs) else docs, name)
-    if not 0 < matrix.shape[1] <= _core.MAX_WIDTH:
-        raise ValueError(
-            f"{name} has {matrix.shape[1]} dimensions; pass vectors of 1 to {_core.MAX_WIDTH}"
-        )
-    return matrix
-
-
 def encoder_for(
     sample: Floats | None, adapter: Adapter | None, metric: Metric, width: int | None, sketch: bool
 ) -> Encoder:
@@ -121,12 +87,7 @@ def encoder_for(
 
 
 def fit_adapter(sample: Any, metric: Metric, queries: Any = None) -> Adapter:
-    """Under cosine every row counts alike, so long ones must not steer the fit."""
-    if metric == "cosine":
-        peaks = np.maximum(sample.max(1, initial=0), -sample.min(1, initial=0))[:, None]
-        sample = sample / np.where(peaks == 0, np.float32(1), peaks)
-        sample /= np.maximum(np.sqrt(np.einsum("ij,ij->i", sample, sample)), 1)[:, None]
-    return Adapter.fit(sample, queries)
+    return Adapter.fit(sample, queries, metric=metric)
 
 
 def stored_sample(encoder: Encoder, sample: Floats | None) -> Array:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._util.arrays import Array, Rows, as_vectors
+from .._util.arrays import Array, Rows
 from .._util.checks import Metric, Missing, skips, thread_count
 from .._util.files import PathLike
 from ..adapter import Adapter
@@ -22,7 +22,7 @@ from .manifest import VERSION, new_token
 from .plans import Plans
 from .saved import SavedStore, as_folder
 from .snapshot import Snapshot, extended
-from .source import Source, is_matrix, stored_sample
+from .source import Source, stored_sample
 
 
 class Store(SavedStore):
@@ -141,9 +141,7 @@ class Store(SavedStore):
         A store without ids of its own gives them the next row numbers. On an error nothing is
         added. `docs` is one vector, a matrix or an iterable of batches.
         """
-        if is_matrix(docs) and np.ndim(docs) == 1:
-            docs = as_vectors(docs, "docs")[None]
-        source = Source(docs)
+        source = Source(docs, one_vector=True)
         ids = None if ids is None else as_new_ids(ids)
         with self._lock:
             view = self._view

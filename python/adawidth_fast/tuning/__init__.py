@@ -1,6 +1,8 @@
 """Fits adapters and plans on a user's vectors, and measures them on held-out queries."""
 
-from .report import Trial, Tuning
+from .interpolation import Interpolation
+from .report import Tuning
+from .trials import Trial
 from .workflow import tune
 
-__all__ = ["Trial", "Tuning", "tune"]
+__all__ = ["Interpolation", "Trial", "Tuning", "tune"]

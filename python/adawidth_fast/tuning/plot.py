@@ -1,13 +1,20 @@
 """Quality against cost, for every trial."""
 
+from __future__ import annotations
+
 import io
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from .._util.checks import require
 from .._util.files import PathLike, replace_file
-from ..formats.text import output_file
-from .report import Trial, Tuning
+from ..formats.output import output_file
+from .trials import Trial
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 _STYLES = {
@@ -27,25 +34,25 @@ def plot_format(path: PathLike) -> str:
     return suffix
 
 
-def save_figure(figure: Any, path: PathLike) -> None:
+def save_figure(figure: Figure, path: PathLike) -> None:
     content = io.BytesIO()
     figure.savefig(content, format=plot_format(path))
     replace_file(output_file(path), content.getvalue())
 
 
-def trade_offs(tuning: Tuning) -> Any:
-    qualities = {"recall": f"recall@{tuning.k} of the exact ranking"}
-    if tuning.recommended.ndcg is not None:
-        qualities["ndcg"] = f"NDCG@{min(tuning.k, 10)}"
+def trade_offs(trials: Sequence[Trial], best: Trial, k: int) -> Figure:
+    qualities = {"recall": f"recall@{k} of the exact ranking"}
+    if best.ndcg is not None:
+        qualities["ndcg"] = f"NDCG@{min(k, 10)}"
     costs = {"µs a query, one thread": _microseconds, "kB read a query": _kilobytes}
-    figure = require("matplotlib.figure", "tune").Figure(
+    figure: Figure = require("matplotlib.figure", "tune").Figure(
         figsize=(10, 0.8 + 3.4 * len(qualities)), dpi=120, layout="constrained"
     )
     grid = figure.subplots(len(qualities), len(costs), sharex="col", sharey="row", squeeze=False)
     for row, (quality, title) in zip(grid, qualities.items(), strict=True):
         row[0].set_ylabel(title)
         for axes, cost in zip(row, costs.values(), strict=True):
-            _draw(axes, tuning, cost, quality)
+            _draw(axes, trials, best, cost, quality)
     for axes, title in zip(grid[-1], costs, strict=True):
         axes.set_xlabel(title)
         axes.set_xlim(left=0)
@@ -67,12 +74,13 @@ def _kilobytes(trial: Trial) -> float:
     return trial.bytes_read / 1000
 
 
-def _draw(axes: Any, tuning: Tuning, cost: Any, quality: str) -> None:
-    best, series = tuning.recommended, dict[tuple[str, str], list[Trial]]()
-    for trial in tuning.trials:
-        series.setdefault((type(trial.plan).__name__, trial.adapter), []).append(trial)
+def _draw(
+    axes: Axes, measured: Sequence[Trial], best: Trial, cost: Callable[[Trial], float], quality: str
+) -> None:
     for kind, (colour, marker) in _STYLES.items():
-        for adapter, trials in ((key[1], value) for key, value in series.items() if key[0] == kind):
+        of_kind = [trial for trial in measured if type(trial.plan).__name__ == kind]
+        for adapter in dict.fromkeys(trial.adapter for trial in of_kind):
+            trials = [trial for trial in of_kind if trial.adapter == adapter]
             points = [(cost(trial), getattr(trial, quality)) for trial in trials]
             chosen = adapter == best.adapter
             axes.plot(
@@ -96,8 +104,15 @@ def _draw(axes: Any, tuning: Tuning, cost: Any, quality: str) -> None:
                         color=colour,
                         fontsize=8,
                     )
-    ring = {"facecolors": "none", "edgecolors": "#CC79A7", "linewidths": 2, "s": 220}
-    axes.scatter(cost(best), getattr(best, quality), label=f"recommended: {best.name}", **ring)
+    axes.scatter(
+        cost(best),
+        getattr(best, quality),
+        s=220,
+        facecolors="none",
+        edgecolors="#CC79A7",
+        linewidths=2,
+        label=f"recommended: {best.name}",
+    )
     axes.margins(0.1)
     axes.grid(alpha=0.25)
     axes.spines[["top", "right"]].set_visible(False)

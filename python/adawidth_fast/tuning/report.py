@@ -1,55 +1,22 @@
-"""What tuning found, and the rule that picks a plan."""
-
-from __future__ import annotations
+"""What tuning found, as a table and as advice."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from rich.table import Table
+import rich.table
 
 from .._util.files import PathLike
 from .._util.tables import table
-from ..plans import Cascade, Exact, Plan
 from ..store import Store
 from ..sufficiency import Sufficiency
-from ..timing import Timing
+from .interpolation import Interpolation
+from .plot import save_figure, trade_offs
+from .trials import Trial
 
-WORTHWHILE = 1.1  # exact answers are given up only for at least this speed-up
-
-
-@dataclass(frozen=True)
-class Trial:
-    """One plan on held-out queries. Costs are means for one query."""
-
-    adapter: str
-    name: str
-    plan: Plan = field(repr=False)
-    recall: float  # of `Exact()`'s top k
-    recall_error: float  # its standard error, as if one more query had lost everything
-    ndcg: float | None  # None without labels
-    mean_width: float
-    bytes_read: float
-    time: Timing  # seconds on one thread, the query's rotation included
-
-    def meets(self, target: float) -> bool:
-        """A cascade calibrated to the target has a guarantee, which stands unless the held-out
-        queries contradict it. Any other plan must prove itself on them."""
-        if isinstance(self.plan, Exact):
-            return True
-        if isinstance(self.plan, Cascade) and self.plan.recall >= target:
-            return self.recall + 2 * self.recall_error >= target
-        return self.recall - 2 * self.recall_error >= target
+_NOTABLE_NDCG = 0.005  # a smaller lead is not worth a change of plan
 
 
-def recommend(trials: Sequence[Trial], target: float) -> Trial:
-    """The fastest trial that meets the target, with a head start for exact ones."""
-    return min(
-        (trial for trial in trials if trial.meets(target)),
-        key=lambda trial: trial.time.median * (1 if isinstance(trial.plan, Exact) else WORTHWHILE),
-    )
-
-
-def trials_table(trials: Sequence[Trial], k: int, chosen: Trial | None = None) -> Table:
+def trials_table(trials: Sequence[Trial], k: int, chosen: Trial | None = None) -> rich.table.Table:
     judged = any(trial.ndcg is not None for trial in trials)
     quality = [f"recall@{k}", *([f"NDCG@{min(k, 10)}"] if judged else [])]
     shown = table("plan", *quality, "width", "kB", "µs (20% to 80%)")
@@ -82,13 +49,41 @@ class Tuning:
     k: int
     notes: list[str] = field(repr=False)  # how the trials were run, and what was left out
     sufficiency: Sufficiency | None = field(repr=False)  # of `store`, on the held-out queries
+    interpolation: Interpolation | None  # given labels and the first stage's scores
 
-    def table(self) -> Table:
+    def advice(self) -> list[str]:
+        """What would rank better than the recommended plan, by the labels, and how to get it."""
+        ours, measure = self.recommended.ndcg, f"NDCG@{min(self.k, 10)}"
+        if ours is None:
+            return []
+        advice = []
+        best = max(self.trials, key=lambda trial: trial.ndcg or 0)
+        if best.ndcg and best.ndcg >= ours + _NOTABLE_NDCG:
+            keep = f"It is saved too: use --plan {best.name}."
+            if best.adapter != self.recommended.adapter:
+                keep = (
+                    f"To keep it, tune again with --adapter {best.adapter}, and use "
+                    f"--plan {best.name}."
+                )
+            advice.append(
+                f"By {measure}, {best.name} with the {best.adapter} adapter is better: "
+                f"{best.ndcg:.4f} against {ours:.4f}, at a recall of {best.recall:.2f}. {keep}"
+            )
+        if self.interpolation:
+            alone, alpha, mixed = self.interpolation
+            mix = "No other query has labels to fit alpha on."
+            if alpha is not None:
+                mix = f"Mixing its scores with ours gives {mixed:.4f}: rerank with --alpha {alpha}."
+            advice.append(
+                f"Your first stage alone has {measure} {alone:.4f}, against {ours:.4f} once "
+                f"reranked. {mix}"
+            )
+        return advice
+
+    def table(self) -> rich.table.Table:
         """For `rich.print`."""
         return trials_table(self.trials, self.k, self.recommended)
 
     def plot(self, path: PathLike) -> None:
         """Save quality against cost, in the format that the file's suffix names."""
-        from .plot import save_figure, trade_offs
-
-        save_figure(trade_offs(self), path)
+        save_figure(trade_offs(self.trials, self.recommended, self.k), path)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
-from ..._util.arrays import as_matrix, check_query_dim, is_tensor
+from ..._util.arrays import Vectors, check_query_dim
 from ..._util.checks import (
     Metric,
     check_metric,
@@ -15,17 +15,21 @@ from ..._util.checks import (
     require,
     whole_number,
 )
+from ..._util.matrices import Documents, as_lazy_matrix
 from ..._util.qrels import Qrels, positives
 from ..rotation import DEFAULT_REFLECTIONS, Rotation
 from .sample import draw_sample
 from .settings import LEARNING_RATE, STEPS, Settings, checked_weights, default_widths
 
+if TYPE_CHECKING:
+    import torch
+
 MIN_QUERIES = 10
 
 
 def train_rotation(
-    docs: Any,
-    queries: Any,
+    docs: Documents,
+    queries: Vectors,
     qrels: Qrels | None = None,
     *,
     metric: Metric = "ip",
@@ -34,7 +38,7 @@ def train_rotation(
     loss_weights: Mapping[str, float] | None = None,
     steps: int | None = None,
     learning_rate: float | None = None,
-    device: Any = "cpu",
+    device: str | torch.device = "cpu",
     seed: int = 0,
     progress: bool | None = None,
 ) -> Rotation:
@@ -58,8 +62,8 @@ def train_rotation(
     from .trainer import checked_device, train
 
     check_metric(metric)
-    docs = as_matrix(docs.cpu() if is_tensor(docs) else docs, "docs")
-    queries = as_matrix(queries.cpu() if is_tensor(queries) else queries, "queries")
+    docs = as_lazy_matrix(docs, "docs")
+    queries = as_lazy_matrix(queries, "queries")[:]
     count, dim = docs.shape
     check_query_dim(queries, dim)
     if count < 2 or len(queries) < MIN_QUERIES:
@@ -67,7 +71,6 @@ def train_rotation(
             f"training needs at least 2 docs and {MIN_QUERIES} queries, but there are {count} and "
             f"{len(queries)}; pass more (thousands are best), or use Adapter.fit(docs)"
         )
-    Rotation.identity(dim)  # refuses a dimension that no adapter can have
     rate = LEARNING_RATE if learning_rate is None else learning_rate
     settings = Settings(
         metric,
@@ -82,10 +85,10 @@ def train_rotation(
     if reflections is None:
         reflections = min(dim, max(DEFAULT_REFLECTIONS, settings.widths[-1]))
 
-    def is_document(doc: Any) -> bool:
+    def is_document(doc: object) -> bool:
         return isinstance(doc, numbers.Integral) and 0 <= int(doc) < count
 
     labels = {} if qrels is None else positives(qrels, len(queries), is_document)
     sample = draw_sample(docs, queries, labels, metric, settings.seed)
-    start = Rotation.fit(sample.docs, reflections=reflections)
+    start = Rotation.fit(sample.docs, metric=metric, reflections=reflections)
     return train(sample, start, settings) if start.reflections else start

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .sample import MAX_LABELS, Sample
+from .sample import MAX_LABELS, TrainingSample
 
 CUTOFF = 10  # the k of NDCG@k, and the rank near which candidates are contestable
 _NEIGHBOURS = 16
@@ -21,7 +21,7 @@ _SCORES_AT_ONCE = 2**24
 Scorer = Callable[[Tensor, Tensor], Sequence[Tensor]]  # (queries, docs) to scores at each width
 
 
-class Batch(NamedTuple):
+class TrainingBatch(NamedTuple):
     """Its shapes never vary, so a GPU need not wait for the host. All rows share `docs`."""
 
     queries: Tensor  # (n, dim)
@@ -55,7 +55,7 @@ def nearest(queries: Tensor, docs: Tensor, count: int) -> Tensor:
 class Examples:
     """A sample on a device, with a tenth of its queries held out for validation."""
 
-    def __init__(self, sample: Sample, device: Any) -> None:
+    def __init__(self, sample: TrainingSample, device: str | torch.device) -> None:
         docs, queries, relevant, grades = (torch.as_tensor(part, device=device) for part in sample)
         self.docs, self.queries = docs, queries
         self.held_out = min(max(1, len(queries) // 10), _MOST_HELD_OUT)
@@ -99,7 +99,7 @@ class Examples:
         grades = self.grades.new_zeros(len(asked), len(rows))
         return grades.scatter_add_(1, places, self.grades[asked] * (rows[places] == relevant))
 
-    def batches(self, seed: int) -> Iterator[Batch]:
+    def batches(self, seed: int) -> Iterator[TrainingBatch]:
         device = self.docs.device
         options: dict[str, Any] = {
             "generator": torch.Generator(device).manual_seed(seed),
@@ -116,7 +116,7 @@ class Examples:
             lottery = self.grades[asked] * torch.rand(_QUERIES, MAX_LABELS, **options)
             positives = self.relevant[asked].gather(1, lottery.topk(2).indices)
             rows = torch.cat([negatives.flatten(), positives.flatten(), anchors]).sort().values
-            yield Batch(
+            yield TrainingBatch(
                 self.queries[asked],
                 self.docs[rows],
                 rows.diff(prepend=rows[:1] - 1) == 0,

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from .examples import CUTOFF, Batch, prefix_scores
+from .examples import CUTOFF, TrainingBatch, prefix_scores
 from .settings import LossWeights
 
 _IGNORED = -1e9
@@ -30,7 +30,12 @@ class Loss:
     """
 
     def __init__(
-        self, widths: Sequence[int], metric: str, weights: LossWeights, first: Batch, start: Tensor
+        self,
+        widths: Sequence[int],
+        metric: str,
+        weights: LossWeights,
+        first: TrainingBatch,
+        start: Tensor,
     ) -> None:
         self.widths, self.metric, self.weights = widths, metric, weights
         # Encoders differ tenfold in the spread of their scores, so temperatures start from it.
@@ -39,7 +44,7 @@ class Loss:
         spreads = torch.stack([_spread(scores) for scores in scored])
         self.sharpness = (-spreads.log())[:, None].repeat(1, 3).requires_grad_()
 
-    def __call__(self, projection: Tensor, batch: Batch) -> Tensor:
+    def __call__(self, projection: Tensor, batch: TrainingBatch) -> Tensor:
         groups = batch.queries, batch.synthetic, batch.docs[batch.anchors]
         asking = torch.cat(groups)
         targets, bias = self._targets(asking, batch)
@@ -53,7 +58,7 @@ class Loss:
             total = total - torch.dot(targets.flatten(), log_shares.flatten())
         return total
 
-    def _targets(self, asking: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+    def _targets(self, asking: Tensor, batch: TrainingBatch) -> tuple[Tensor, Tensor]:
         """The weighted sum of the terms' targets, and the log of each candidate's weight."""
         weights, real, anchored = self.weights, len(batch.queries), len(batch.anchors)
         teacher = (asking @ batch.docs.T / self._temperature).masked_fill_(batch.repeated, _IGNORED)

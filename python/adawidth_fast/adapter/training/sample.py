@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._util.arrays import Array, Floats, Rows
+from ..._util.matrices import LazyMatrix
 from ..._util.qrels import Grades
 from ..closed_form import finite_rows, sample_size, unit, unit_energy
 
@@ -16,7 +17,7 @@ MAX_QUERIES = 2**15
 MAX_LABELS = 16  # for each query, highest grades first
 
 
-class Sample(NamedTuple):
+class TrainingSample(NamedTuple):
     """Unit queries in random order, and documents of about unit length."""
 
     docs: Floats
@@ -26,8 +27,8 @@ class Sample(NamedTuple):
 
 
 def draw_sample(
-    docs: Array, queries: Array, qrels: Mapping[int, Grades], metric: str, seed: int
-) -> Sample:
+    docs: Array | LazyMatrix, queries: Array, qrels: Mapping[int, Grades], metric: str, seed: int
+) -> TrainingSample:
     """`qrels` holds positive grades only. The documents that it names are always in the sample."""
     rng = np.random.default_rng(seed)
     limit = sample_size(docs.shape[1])
@@ -46,7 +47,7 @@ def draw_sample(
     others = rng.choice(len(docs), min(limit, len(docs)), replace=False)
     rows = np.union1d(others, relevant[grades > 0])
     chosen = finite_rows(docs, rows, "docs")
-    return Sample(
+    return TrainingSample(
         unit(chosen) if metric == "cosine" else unit_energy(chosen) * len(rows) ** 0.5,
         unit(finite_rows(queries, asked, "queries")),
         np.searchsorted(rows, relevant),

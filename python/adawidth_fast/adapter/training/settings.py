@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple, TypedDict
 
 from ..._util.checks import Metric, checked_number
+
+if TYPE_CHECKING:
+    import torch
 
 WIDTHS = (32, 64, 128, 256)
 STEPS = 600
@@ -20,13 +23,26 @@ class LossWeights(NamedTuple):
     synthetic: float = 1.0  # scales the first two terms on synthetic queries
 
 
+class TrainingOptions(TypedDict, total=False):
+    """The keywords of `Adapter.train`."""
+
+    reflections: int | None
+    widths: Sequence[int] | None
+    loss_weights: Mapping[str, float] | None
+    steps: int | None
+    learning_rate: float | None
+    device: str | torch.device
+    seed: int
+    progress: bool | None
+
+
 class Settings(NamedTuple):
     metric: Metric
     widths: tuple[int, ...]
     weights: LossWeights
     steps: int
     learning_rate: float
-    device: Any
+    device: torch.device
     seed: int
     progress: bool | None
 

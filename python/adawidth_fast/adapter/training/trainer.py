@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import torch
@@ -17,14 +16,14 @@ from .descent import descend
 from .examples import Examples, prefix_scores
 from .loss import Loss
 from .reflections import first_columns
-from .sample import Sample
+from .sample import TrainingSample
 from .settings import Settings
 
 _PULL_TO_START = 0.01
 _SHARPNESS_RATE = 0.02
 
 
-def checked_device(device: Any) -> torch.device:
+def checked_device(device: str | torch.device) -> torch.device:
     try:
         probe = torch.ones(1, device=device)
         probe.item()
@@ -38,7 +37,7 @@ def checked_device(device: Any) -> torch.device:
 
 @torch.inference_mode(False)
 @torch.enable_grad()
-def train(sample: Sample, start: Rotation, settings: Settings) -> Rotation:
+def train(sample: TrainingSample, start: Rotation, settings: Settings) -> Rotation:
     widths, metric, device = settings.widths, settings.metric, settings.device
     # Adam does best in the start's own coordinates. Folding the result back into one product takes
     # a reflection for each trained coordinate, so with fewer, the start's own vectors are trained.

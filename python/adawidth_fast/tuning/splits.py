@@ -4,7 +4,7 @@ import math
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,13 +17,13 @@ _MOST_HELD_OUT = 2000
 _MOST_CALIBRATING = 3000
 
 
-class Sample(NamedTuple):
+class QuerySample(NamedTuple):
     queries: Array
     candidates: Array
     qrels: dict[int, Grades] | None
 
 
-class Parts(NamedTuple):
+class QuerySplit(NamedTuple):
     """Rows of the queries. A plan's promise holds only if its queries did not train the adapter."""
 
     training: Rows
@@ -33,7 +33,7 @@ class Parts(NamedTuple):
 
 def split_queries(
     count: int, recall: float, held_out: Sequence[int] | None, train: bool, seed: int
-) -> Parts:
+) -> QuerySplit:
     order = np.random.default_rng(seed).permutation(count)
     if held_out is None:
         test = order[: min(count // 4, _MOST_HELD_OUT)]
@@ -51,11 +51,11 @@ def split_queries(
     wanted = math.ceil(3 / (1 - recall)) if recall < 1 else 0
     size = max(wanted, min(len(rest) // 3, _MOST_CALIBRATING))
     if not train or len(rest) - size < MIN_TRAINING:
-        return Parts(rest[:0], rest[: max(wanted, _MOST_CALIBRATING)], test)
-    return Parts(rest[size:], rest[:size], test)
+        return QuerySplit(rest[:0], rest[: max(wanted, _MOST_CALIBRATING)], test)
+    return QuerySplit(rest[size:], rest[:size], test)
 
 
-def qrels_of(qrels: Qrels | None, rows: Rows) -> dict[int, Any] | None:
+def qrels_of(qrels: Qrels | None, rows: Rows) -> dict[int, Grades] | None:
     """The labels of these queries, renumbered from 0; None if they have none."""
     if qrels is None:
         return None
