@@ -25,6 +25,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_isa(avx512vnni -mavx512f -mavx512bw -mavx512vnni -mfma -mf16c)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   add_isa(neon)
+  add_isa(neondot -march=armv8.2-a+dotprod)
 endif()
 
 if(SKBUILD)

@@ -57,12 +57,18 @@ inline char* writable_bytes_of(py::array& array, size_t size, const char* name) 
   return static_cast<char*>(array.mutable_data());
 }
 
+template <class T>
+std::vector<T> copy_of(const Dense<T>& array) {
+  return {array.data(), array.data() + array.size()};
+}
+
 // `columns` values for each row of `like`, which may be 1-D.
 template <class T>
 Dense<T> per_row(const Matrix& like, size_t columns) {
   return like.flat ? Dense<T>(columns) : Dense<T>({like.rows, columns});
 }
 
+void bind_documents(py::module_& module);
 void bind_encoding(py::module_& module);
 void bind_ids(py::module_& module);
 void bind_lists(py::module_& module);

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "lists.h"
+#include "parallel.h"
 
 namespace adawidth::binding {
 namespace {
@@ -69,7 +70,10 @@ class FixedStrings {
   Key decode(const char* item, size_t length) {
     int little_endian = -1;
     PyObject* decoded = PyUnicode_DecodeUTF32(item, 4 * length, nullptr, &little_endian);
-    if (!decoded) return PyErr_Clear(), Key{nullptr, kUnknownKey};
+    if (!decoded) {
+      PyErr_Clear();
+      return {nullptr, kUnknownKey};
+    }
     decoded_.push_back(py::reinterpret_steal<py::object>(decoded));
     bool readable = true;
     return read_rare(decoded, readable);
@@ -116,10 +120,13 @@ class Index {
     ptrdiff_t unknown = -1;
     {
       py::gil_scoped_release unlocked;
-      for (size_t i = 0; i < matrix.rows; ++i)
-        find_list(matrix.columns, out, i * matrix.columns, unknown, [&](size_t j) {
-          return Key{nullptr, load<uint64_t>(matrix.row(i) + ptrdiff_t(j) * matrix.column_stride)};
-        });
+      parallel_for(matrix.rows, 1, 1 + 10.0 * matrix.columns, [&](size_t begin, size_t end) {
+        for (size_t i = begin; i < end; ++i)
+          find_list(matrix.columns, out, i * matrix.columns, unknown, [&](size_t j) {
+            return Key{nullptr,
+                       load<uint64_t>(matrix.row(i) + ptrdiff_t(j) * matrix.column_stride)};
+          });
+      });
     }
     return py::make_tuple(rows, unknown);
   }
@@ -159,8 +166,15 @@ class Index {
     const size_t size = table_bytes(start, stop);
     char* bytes = writable_bytes_of(table, size, "table");
     py::gil_scoped_release unlocked;
-    std::fill_n(bytes, size, 0);
-    return index_.fill(start, stop, reinterpret_cast<IdLine*>(bytes));
+    IdLine* lines = reinterpret_cast<IdLine*>(bytes);
+    parallel_for(stop - start, 1, 20, [&](size_t begin, size_t end) {
+      std::fill(lines + begin, lines + end, IdLine{});
+    });
+    std::optional<std::pair<size_t, size_t>> twins;
+    parallel_for(stop - start, 1, 20, [&](size_t begin, size_t end) {
+      if (!twins) twins = index_.fill({start, stop, lines}, start + begin, start + end, lines);
+    });
+    return twins;
   }
 
  private:

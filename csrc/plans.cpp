@@ -5,15 +5,10 @@
 #include <limits>
 
 #include "arrays.h"
-#include "plan.h"
+#include "program.h"
 
 namespace adawidth::binding {
 namespace {
-
-template <class T>
-std::vector<T> copy_of(const Dense<T>& array) {
-  return {array.data(), array.data() + array.size()};
-}
 
 Forest make_forest(const Dense<uint8_t>& features, const Dense<float>& thresholds,
                    const Dense<float>& leaves) {
@@ -50,10 +45,37 @@ Dense<float> predict(const Forest& forest, const Dense<float>& features) {
   });
 }
 
+// The place of `name` among `names`, as an enum of the same order.
+template <class Enum>
+Enum named(const std::string& name, std::initializer_list<const char*> names) {
+  const auto found = std::find(names.begin(), names.end(), name);
+  if (found == names.end()) throw py::value_error("the plan has a stage of an unknown kind");
+  return Enum(found - names.begin());
+}
+
+using StageParts = std::tuple<std::string, size_t, std::string, float>;
+
+Program make_program(const std::vector<StageParts>& stages, const std::optional<Router>& router,
+                     size_t fewest, size_t most, const Program* otherwise) {
+  Program program{{}, router, fewest, most};
+  for (const auto& [source, stop, rule, factor] : stages) {
+    program.stages.push_back({named<Source>(source, {"sketch", "prefix", "whole"}), stop,
+                              named<Rule>(rule, {"bound", "interval", "margin", "route", "select"}),
+                              factor});
+  }
+  if (otherwise) program.otherwise = std::make_shared<Program>(*otherwise);
+  return program;
+}
+
+Router make_router(const std::vector<size_t>& widths, const Forest& forest, float price) {
+  const Router router{widths, forest, price};
+  router.check();
+  return router;
+}
+
 }  // namespace
 
 void bind_plans(py::module_& module) {
-  using Widths = std::vector<size_t>;
   module.attr("ROUTER_DEPTH") = kRouterDepth;
   module.attr("ENTROPY_DEPTH") = kEntropyDepth;
   module.attr("ENTROPY_SHARPNESS") = kEntropySharpness;
@@ -61,16 +83,8 @@ void bind_plans(py::module_& module) {
       Dense<float>({kFeatures - 1, kRouterDepth}, feature_weights()[0]);
   module.def("router_features", features_of);
   py::class_<Forest>(module, "Forest").def(py::init(&make_forest)).def("predict", predict);
-  py::class_<Plan>(module, "Plan")
-      .def_static("exact", [] { return Plan{}; })
-      .def_static("prefix", [](size_t width) { return Plan{Plan::Kind::kRouter, {width}, {}, {}}; })
-      .def_static("cascade",
-                  [](const Widths& widths, const std::vector<float>& factors) {
-                    return Plan{Plan::Kind::kCascade, widths, factors, {}};
-                  })
-      .def_static("router", [](const Widths& widths, const Forest& forest, float price) {
-        return Plan{Plan::Kind::kRouter, widths, {}, forest, price};
-      });
+  py::class_<Router>(module, "Router").def(py::init(&make_router));
+  py::class_<Program>(module, "Program").def(py::init(&make_program));
 }
 
 }  // namespace adawidth::binding

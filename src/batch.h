@@ -1,10 +1,12 @@
-// The entry points: a batch of queries, spread over threads.
+// What the entry points share: a batch of queries, and where its results go.
 #pragma once
 
 #include <functional>
+#include <memory>
 
-#include "corpus.h"
-#include "plan.h"
+#include "program.h"
+#include "query.h"
+#include "topk.h"
 #include "trace.h"
 
 namespace adawidth {
@@ -12,24 +14,33 @@ namespace adawidth {
 struct Batch {
   Matrix queries;
   bool prepared = false;  // already rotated and cut to the corpus's width
-  Matrix candidates;      // int64, one row for each query
-  bool skip_missing = false;
   size_t threads = 0;
+
+  // Throws std::invalid_argument unless the queries fit the corpus.
+  void check(const Corpus& corpus) const;
+
+  // Loads up to kRotatedAtOnce queries from `first` on, ready for `program`.
+  void load(const Corpus& corpus, const Program& program, size_t first, size_t count,
+            Query* const* out) const;
 };
 
 struct Ranking {
   size_t k;
   float* scores;  // queries x k
   int64_t* rows;
-  std::function<void(size_t, Trace&)> explain = {};  // if set, is told what each query read
+
+  // Fills the places of one query, with padding after its hits.
+  void write(size_t query, const TopK& best) const;
 };
 
-void rerank(const Corpus& corpus, const Plan& plan, const Batch& batch, const Ranking& out);
-
-// Ranks every row, or if batch.candidates has a row, those of its ids that the corpus holds.
-void search(const Corpus& corpus, const Plan& plan, const Batch& batch, const Ranking& out);
-
-// sums: the shape of the candidates, with -inf for padding.
-void score(const Corpus& corpus, const Batch& batch, size_t start, size_t stop, float* sums);
+// Calls use(scratch) with an object that each thread keeps, so that a small call allocates nothing.
+// A `large` job gets one of its own, and so does a call made by a signal handler inside another.
+template <class Scratch, class Use>
+void with_scratch(bool large, Use use) {
+  thread_local std::unique_ptr<Scratch> kept;
+  std::unique_ptr<Scratch> scratch = large || !kept ? std::make_unique<Scratch>() : std::move(kept);
+  use(*scratch);
+  if (!large) kept = std::move(scratch);
+}
 
 }  // namespace adawidth

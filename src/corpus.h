@@ -1,17 +1,23 @@
 // The documents of one call: a plain matrix, or a snapshot of a store. Nothing here owns the rows.
 #pragma once
 
+#include <optional>
+
+#include "disk.h"
 #include "matrix.h"
 #include "rotation.h"
+#include "row_format.h"
+#include "sketch.h"
 
 namespace adawidth {
 
-// One value per row, in two runs: a store's mapped rows, then those added since.
+// One value per row, in two runs: a store's saved rows, then those added since.
 struct Column {
   const char* saved = nullptr;
   const char* added = nullptr;
   size_t saved_rows = SIZE_MAX;
   ptrdiff_t stride = 0;
+  std::optional<RowFile> file = {};  // where scattered saved rows are read from, if not `saved`
 
   const char* at(size_t row) const {
     return row < saved_rows ? saved + ptrdiff_t(row) * stride
@@ -20,33 +26,35 @@ struct Column {
 };
 
 struct Corpus {
-  size_t size = 0, width = 0;
-  bool cosine = false;
-  Column rows;
+  size_t size = 0;
+  Metric metric = Metric::kInnerProduct;
+  RowFormat format;
+  Column heads, bodies;
 
-  // A plain matrix: its values are unchecked, and under cosine not of unit length.
+  // A plain matrix has bodies alone. Its values are unchecked, and under cosine not of unit length.
   const Matrix* plain = nullptr;
+  bool mapped = false;  // from a file
 
-  // A store: rotated fp16 rows.
+  // A store.
   const Rotation* rotation = nullptr;
   Column norms;
-  size_t bands = 0;  // 0 without a sketch
-  Column sketch_head, sketch_rest;
-  const float* scales = nullptr;     // padded by kBandBytes values
+  const Sketch* sketch = nullptr;
+  std::vector<Column> planes;
   const uint8_t* removed = nullptr;  // a bit per row, lowest first
 
-  static Corpus of(const Matrix& docs, bool cosine) {
+  static Corpus of(const Matrix& docs, Metric metric) {
     Corpus corpus;
     corpus.size = docs.rows;
-    corpus.width = docs.columns;
-    corpus.cosine = cosine;
-    corpus.rows.saved = docs.data;
-    corpus.rows.stride = docs.row_stride;
+    corpus.metric = metric;
+    corpus.format.width = docs.columns;
+    corpus.bodies.saved = docs.data;
+    corpus.bodies.stride = docs.row_stride;
     corpus.plain = &docs;
     return corpus;
   }
 
-  size_t query_dim() const { return rotation ? rotation->dim() : width; }
+  size_t width() const { return format.width; }
+  size_t query_dim() const { return rotation ? rotation->dim() : width(); }
   bool is_removed(size_t row) const { return removed && removed[row / 8] >> row % 8 & 1; }
 };
 

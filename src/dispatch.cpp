@@ -8,11 +8,14 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#elif defined(__aarch64__) && defined(__linux__)
+#include <asm/hwcap.h>
+#include <sys/auxv.h>
 #endif
 
 namespace adawidth {
 
-extern const Kernels kPortable, kAvx2, kAvx512, kAvx512Vnni, kNeon;
+extern const Kernels kPortable, kAvx2, kAvx512, kAvx512Vnni, kNeon, kNeonDot;
 
 namespace {
 
@@ -28,6 +31,11 @@ std::vector<const Kernels*> available() {
   }
   if (avx2) tables.push_back(&kAvx2);
 #elif defined(__aarch64__)
+#if defined(__linux__)
+  if (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) tables.push_back(&kNeonDot);
+#elif defined(__APPLE__)
+  tables.push_back(&kNeonDot);  // every Arm Mac has it
+#endif
   tables.push_back(&kNeon);
 #endif
   tables.push_back(&kPortable);

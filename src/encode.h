@@ -3,6 +3,8 @@
 
 #include "matrix.h"
 #include "rotation.h"
+#include "row_format.h"
+#include "sketch.h"
 
 namespace adawidth {
 
@@ -10,18 +12,21 @@ namespace adawidth {
 void rotate_rows(const Rotation& rotation, const Matrix& vectors, size_t width, size_t threads,
                  float* out);
 
-// halves: rows x width fp16, made unit length if `normalise`. norms: theirs, rounded up.
-void encode_rows(const Rotation& rotation, const Matrix& docs, size_t width, bool normalise,
-                 size_t threads, char* halves, float* norms);
+struct Encoding {
+  const Rotation* rotation;  // null for rows that are in the store's coordinates already
+  bool normalise;
+  RowFormat format;
+  const Sketch* sketch;  // or null
+};
 
-// As many bands as cover the row, or as fit in about one byte a coordinate.
-size_t sketch_bands(size_t width);
+// Where the rows go. Each array has an entry for each of them.
+struct EncodedRows {
+  char *heads, *bodies;
+  float* norms;  // rounded up
+  std::vector<char*> planes;
+};
 
-// Per-coordinate scales must lie in [kMinScale, 1].
-constexpr float kMinScale = 0x1p-12f;
-void check_scales(const float* scales, size_t width);
-
-// head: each row's first band. rest: its other sketch_bands(width) - 1 bands.
-void sketch_rows(const Matrix& halves, const float* scales, size_t threads, char* head, char* rest);
+void encode_rows(const Encoding& encoding, const Matrix& docs, size_t threads,
+                 const EncodedRows& out);
 
 }  // namespace adawidth

@@ -103,9 +103,8 @@ size_t IdIndex::confirm(const IdTable& table, const Lookup* group, size_t count,
   return unknown;
 }
 
-std::optional<std::pair<size_t, size_t>> IdIndex::fill(size_t start, size_t stop,
-                                                       IdLine* lines) const {
-  const IdTable table{start, stop, lines};
+std::optional<std::pair<size_t, size_t>> IdIndex::fill(const IdTable& table, size_t start,
+                                                       size_t stop, IdLine* lines) const {
   for (size_t first = start; first < stop; first += kWindow) {
     const size_t count = std::min(kWindow, stop - first);
     Lookup window[kWindow];
@@ -118,8 +117,10 @@ std::optional<std::pair<size_t, size_t>> IdIndex::fill(size_t start, size_t stop
       IdLine& line = lines[found - lines];
       if (line.link[slot]) return std::pair{size_t{line.link[slot]} - 1, row};
       const uint64_t offset = digest.is_long() ? key_word(row) - key.value : 0;
-      line.first[slot] = digest.first, line.last[slot] = digest.last | offset << 16;
-      line.link[slot] = uint32_t(row + 1), line.kind[slot] = uint8_t(digest.kind);
+      line.first[slot] = digest.first;
+      line.last[slot] = digest.last | offset << 16;
+      line.link[slot] = uint32_t(row + 1);
+      line.kind[slot] = uint8_t(digest.kind);
     }
   }
   return std::nullopt;

@@ -73,9 +73,10 @@ struct IdIndex {
   size_t find(size_t count, Read read, int64_t* rows) const;
   static constexpr size_t kGroup = 16, kWindow = 4 * kGroup;
 
-  // Fills zeroed lines with the rows in [start, stop) that are not removed. Stops at two rows
-  // with one id, and returns them.
-  std::optional<std::pair<size_t, size_t>> fill(size_t start, size_t stop, IdLine* lines) const;
+  // Adds the rows in [start, stop) that are not removed to `lines`, which are the table's own and
+  // begin as zeros. Stops at two rows with one id, and returns them.
+  std::optional<std::pair<size_t, size_t>> fill(const IdTable& table, size_t start, size_t stop,
+                                                IdLine* lines) const;
 
  private:
   bool is_removed(size_t row) const { return removed && removed[row / 8] >> row % 8 & 1; }

@@ -8,15 +8,13 @@
 
 namespace adawidth {
 
-// Times the longest fp16 row, this still fits fp32.
-constexpr double kMaxNorm = 1e30;
-
 void Matrix::read(size_t i, size_t stop, float* out) const {
   const char* from = row(i);
   if (dense() && item_size == 2) return kernels().widen(from, stop, out);
-  if (dense()) return void(std::memcpy(out, from, stop * sizeof(float)));
   const auto at = [&](size_t j) { return from + ptrdiff_t(j) * column_stride; };
-  if (item_size == 8) {
+  if (dense()) {
+    std::memcpy(out, from, stop * sizeof(float));
+  } else if (item_size == 8) {
     for (size_t j = 0; j < stop; ++j) out[j] = float(load<double>(at(j)));
   } else if (item_size == 4) {
     for (size_t j = 0; j < stop; ++j) out[j] = load<float>(at(j));
@@ -27,14 +25,14 @@ void Matrix::read(size_t i, size_t stop, float* out) const {
   }
 }
 
-double Matrix::read_checked(size_t i, float* out) const {
+double Matrix::read_checked(size_t i, float* out, double limit) const {
   read(i, columns, out);
   const double norm = std::sqrt(kernels().sum_squares(out, columns));
-  if (norm <= kMaxNorm) return norm;
+  if (norm <= limit) return norm;
   for (size_t j = 0; j < columns; ++j)
     if (!std::isfinite(out[j])) refuse_value(i, j, out[j]);
   throw std::invalid_argument(place(i) + " has norm " + show(norm) + ", above the limit of " +
-                              show(kMaxNorm) + "; scale it down");
+                              show(limit) + "; scale it down");
 }
 
 void Matrix::refuse_value(size_t i, size_t j, float value) const {

@@ -10,6 +10,9 @@ namespace adawidth {
 constexpr size_t kMaxWidth = 16384;
 constexpr size_t kMaxRows = (size_t{1} << 31) - 1;
 
+// Times the longest fp16 row, this still fits fp32.
+constexpr double kMaxNorm = 1e30;
+
 // Floats (fp16, fp32 or fp64) or int64 ids, with any strides.
 struct Matrix {
   const char* data = nullptr;
@@ -22,10 +25,11 @@ struct Matrix {
 
   const char* row(size_t i) const { return data + ptrdiff_t(i) * row_stride; }
 
-  Matrix between(size_t start, size_t stop) const {
+  Matrix only(size_t i) const {
     Matrix part = *this;
-    part.data += ptrdiff_t(start) * column_stride;
-    part.columns = stop - start;
+    part.data = row(i);
+    part.rows = 1;
+    part.first_row += i;
     return part;
   }
 
@@ -35,8 +39,8 @@ struct Matrix {
   // Coordinates [0, stop) of row i, as fp32.
   void read(size_t i, size_t stop, float* out) const;
 
-  // Reads all of row i and returns its norm. Throws std::invalid_argument unless it is finite.
-  double read_checked(size_t i, float* out) const;
+  // Reads all of row i and returns its norm. Throws std::invalid_argument beyond `limit`.
+  double read_checked(size_t i, float* out, double limit = kMaxNorm) const;
 
   [[noreturn]] void refuse_value(size_t i, size_t j, float value) const;
 

@@ -2,63 +2,138 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <exception>
 #include <mutex>
-#include <system_error>
 #include <thread>
-#include <vector>
+#include <utility>
+
+#include "helpers.h"
 
 #if defined(__linux__)
 #include <sched.h>
 #endif
 
 namespace adawidth {
+namespace {
 
-constexpr double kNanosecondsPerThread = 120e3;
+using Clock = std::chrono::steady_clock;
+
+constexpr double kNanosecondsPerThread = 25e3;
+constexpr double kNanosecondsPerPiece = 2e6;  // of estimated work, between looks at the clock
+constexpr auto kInterruptPeriod = std::chrono::milliseconds(50);
 constexpr size_t kMaxThreads = 1024;
+
+std::atomic<size_t> cpu_quota{kMaxThreads};
+std::atomic<void (*)()> interrupt_check{nullptr};
+
+struct Stopped {};
+
+// One thread's part in a loop.
+struct Watch {
+  std::atomic<bool>& interrupted;
+  bool began_the_loop;
+  double unreported = 0;
+  Clock::time_point next_check = {};
+
+  void check() {
+    if (interrupted) throw Stopped{};
+    if (!began_the_loop || !interrupt_check || Clock::now() < next_check) return;
+    next_check = Clock::now() + kInterruptPeriod;
+    try {
+      interrupt_check.load()();
+    } catch (...) {
+      interrupted = true;
+      throw;
+    }
+  }
+};
+
+thread_local Watch* current_watch = nullptr;
+
+// A signal handler may run a loop of its own inside ours.
+struct Watching {
+  explicit Watching(Watch& watch) : outer(std::exchange(current_watch, &watch)) {}
+  ~Watching() { current_watch = outer; }
+  Watch* outer;
+};
+
+}  // namespace
 
 size_t usable_cpus() {
 #if defined(__linux__)
   cpu_set_t cpus;
-  if (sched_getaffinity(0, sizeof cpus, &cpus) == 0) return CPU_COUNT(&cpus);
+  if (sched_getaffinity(0, sizeof cpus, &cpus) == 0)
+    return std::min<size_t>(CPU_COUNT(&cpus), cpu_quota);
 #endif
-  return std::max(1u, std::thread::hardware_concurrency());
+  return std::clamp<size_t>(std::thread::hardware_concurrency(), 1, cpu_quota);
+}
+
+void set_cpu_quota(size_t cpus) { cpu_quota = std::clamp<size_t>(cpus, 1, kMaxThreads); }
+void set_interrupt_check(void (*check)()) { interrupt_check = check; }
+
+void report_work(double nanoseconds) {
+  Watch* watch = current_watch;
+  if (!watch || (watch->unreported += nanoseconds) < kNanosecondsPerPiece) return;
+  watch->unreported = 0;
+  watch->check();
 }
 
 void parallel_for(size_t count, size_t threads, double nanoseconds_each,
-                  const std::function<void(size_t, size_t)>& body) {
+                  const std::function<void(size_t, size_t)>& body, size_t longest) {
   const size_t worthwhile =
       std::min({count, size_t(count * nanoseconds_each / kNanosecondsPerThread), kMaxThreads});
-  if (worthwhile < 2 || threads == 1) return body(0, count);
-  threads = std::min(worthwhile, threads ? threads : usable_cpus());
+  threads = worthwhile < 2 ? 1 : std::min(worthwhile, threads ? threads : usable_cpus());
+  longest = std::min(longest, size_t(kNanosecondsPerPiece / nanoseconds_each) + 1);
 
   std::atomic<size_t> next{0};
+  std::atomic<bool> interrupted{false};
   std::mutex failure_lock;
   std::exception_ptr failure;
-  size_t failed_at = count;
+  size_t failed_rank = SIZE_MAX;
+  // An interrupt comes first, and then the earliest item.
+  const auto fail = [&](size_t begin) {
+    next = count;
+    const size_t rank = current_watch->began_the_loop && interrupted ? 0 : begin + 1;
+    const std::lock_guard guard(failure_lock);
+    if (rank >= failed_rank) return;
+    failed_rank = rank;
+    failure = std::current_exception();
+  };
   const auto work = [&] {
-    // Chunks shrink towards the end, so that the threads finish together.
     for (size_t begin = next; begin < count; begin = next) {
-      const size_t end = begin + (count - begin) / (4 * threads) + 1;
+      // Pieces shrink towards the end, so that the threads finish together.
+      const size_t share = threads == 1 ? count - begin : (count - begin) / (4 * threads) + 1;
+      const size_t end = begin + std::min(share, longest);
       if (!next.compare_exchange_strong(begin, end)) continue;
       try {
         body(begin, end);
+        report_work((end - begin) * nanoseconds_each);
       } catch (...) {
-        next = count;
-        const std::lock_guard guard(failure_lock);
-        if (begin < failed_at) failed_at = begin, failure = std::current_exception();
+        fail(begin);
       }
     }
   };
-  std::vector<std::thread> helpers;
-  helpers.reserve(threads);
-  try {
-    while (helpers.size() + 1 < threads) helpers.emplace_back(work);
-  } catch (const std::system_error&) {
-    // At the process's thread limit, those that did start share the work.
+
+  Watch own{interrupted, true};
+  const Watching watching(own);
+  if (threads == 1) {
+    work();
+  } else {
+    Helpers helpers(threads - 1, [&] {
+      Watch watch{interrupted, false};
+      const Watching helping(watch);
+      work();
+    });
+    work();
+    while (!helpers.finish_within(kInterruptPeriod)) {
+      try {
+        if (!interrupted) own.check();
+      } catch (...) {
+        fail(0);
+      }
+    }
   }
-  work();
-  for (std::thread& helper : helpers) helper.join();
   if (failure) std::rethrow_exception(failure);
 }
 

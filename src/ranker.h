@@ -1,51 +1,54 @@
-// Ranks one query. Every plan is the same loop: add a band, then gate.
+// Takes one query's shortlist through a program: read a stage, apply its rule, and go on.
 #pragma once
 
-#include "plan.h"
 #include "shortlist.h"
 #include "topk.h"
 
 namespace adawidth {
 
+// Relevant rows tend to gain about this share of their bound on the tail.
+constexpr float kLikelyGain = 0.1f;
+
 class Ranker {
  public:
-  // `query` must outlive the ranking, and be rotated to plan.least_width.
-  void start(const Corpus& corpus, const Plan& plan, size_t k, Query& query, Trace* trace);
+  // Fill this, then call `start`.
+  Shortlist& shortlist() { return shortlist_; }
 
-  // Folds a shortlist into best(). It may be called again with more rows, but not under a router.
-  void rank(Shortlist& shortlist);
+  // `query` must outlive the ranking, and be rotated to program.least_width(). Rows that score
+  // below `floor` are of no use. The stages before `first_stage` are left out.
+  void start(const Corpus& corpus, const Program& program, Query& query, size_t k, Trace* trace,
+             float floor = kNoScore, size_t first_stage = 0);
 
-  // Whether the plan gates on the sketch's first band, and if so how, given the rows seen so far.
-  bool gates_at_first_band() const;
-  Gate first_gate();
+  // Does one round of reads, and returns whether there is another.
+  bool step();
+  // Starts fetching for the next round. Rankers that take turns thus overlap their waits.
+  void expect();
 
-  Query& query() { return *query_; }
+  void finish() {
+    while (step()) continue;
+  }
+
   const TopK& best() const { return best_; }
 
  private:
-  // The coordinate where the next band ends, or 0 when it is time to finish.
-  size_t next_stop(const Shortlist& shortlist) const;
-  void add_band(Shortlist& shortlist, size_t stop);
-  float tail_weight(size_t start);
-  Gate gate(size_t stage, float error_weight, float tail_weight) const;
-  void route(Shortlist& shortlist);
-  void finish_leaders(Shortlist& shortlist);
-  void finish(Shortlist& shortlist);
+  const Stage& stage() const { return program_->stages[stage_]; }
+  bool go_to(size_t stage);
+  bool choose_leaders();
+  void keep_above(float floor);
+  float kth_best(const float* values);
+  bool route();
+  void select();
 
   const Corpus* corpus_ = nullptr;
-  const Plan* plan_ = nullptr;
-  Trace* trace_ = nullptr;
-  size_t k_ = 0;
+  const Program* program_ = nullptr;
   Query* query_ = nullptr;
-  bool use_sketch_ = false;
-
-  size_t stage_ = 0, width_ = 0, routed_width_ = 0, before_gate_ = 0;
-  // A score is at most sum + error_weight_ * error + tail_weight_ * tail.
-  float error_weight_ = 0, tail_weight_ = 0;
-
-  TopK best_, leaders_;
-  std::vector<TopK> best_partials_;  // a cascade's, by stage
-  Shortlist finishing_;
+  Trace* trace_ = nullptr;
+  size_t k_ = 0, stage_ = 0, routed_width_ = 0;
+  Gate gate_ = {};
+  Shortlist shortlist_;
+  Shortlist leaders_;  // set aside to be finished before the stage's gate
+  bool has_leaders_ = false;
+  TopK best_, estimates_;
 };
 
 }  // namespace adawidth

@@ -16,8 +16,8 @@ class Rotation {
   size_t dim() const { return dim_; }
   size_t multiply_adds() const { return 2 * halves_.size(); }
 
-  // Makes coordinates [0, stop) of one or two vectors final, given that [0, done) already are, and
-  // returns how many now are. The vectors are zero-padded to a multiple of kRun.
+  // Makes coordinates [0, stop) of up to kRotatedAtOnce vectors final, given that [0, done) already
+  // are, and returns how many now are. The vectors are zero-padded to a multiple of kRun.
   size_t apply(float* const* vectors, size_t count, size_t done, size_t stop) const;
 
  private:

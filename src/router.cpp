@@ -85,4 +85,22 @@ float Forest::predict(size_t output, const float* query_features) const {
   return total;
 }
 
+void Router::check() const {
+  if (forest.outputs + 1 != widths.size() || !std::is_sorted(widths.begin(), widths.end()))
+    throw std::invalid_argument("a router needs ascending widths, and trees for all but the first");
+}
+
+size_t Router::route(const float* features) const {
+  size_t chosen = widths[0];
+  float best = 0;
+  for (size_t wider = 1; wider < widths.size(); ++wider) {
+    const float net = forest.predict(wider - 1, features) - price * (widths[wider] - widths[0]);
+    if (net > best) {
+      best = net;
+      chosen = widths[wider];
+    }
+  }
+  return chosen;
+}
+
 }  // namespace adawidth

@@ -32,4 +32,15 @@ struct Forest {
   float predict(size_t output, const float* query_features) const;
 };
 
+struct Router {
+  std::vector<size_t> widths;  // ascending
+  Forest forest;
+  float price;  // the gain that one more coordinate must bring
+
+  void check() const;
+
+  // The width with the most predicted gain net of its price; the narrower one on a tie.
+  size_t route(const float* features) const;
+};
+
 }  // namespace adawidth

@@ -6,13 +6,20 @@ from numpy.typing import NDArray
 
 _Array: TypeAlias = NDArray[Any]
 _Floats: TypeAlias = NDArray[np.float32]
+_Rows: TypeAlias = NDArray[np.int64]
 _Runs: TypeAlias = tuple[_Array, _Array]
+_File: TypeAlias = tuple[int, bytes, object]
 
 MAX_WIDTH: int
 MAX_ROWS: int
-BAND_CODES: int
-BAND_BYTES: int
-MIN_SCALE: float
+MAX_NORM: float
+MAX_DISTANCE: float
+UNDERFLOW: float
+LIKELY_GAIN: float
+LEAST_SCALE: float
+UNIT_NORM_ABOVE: float
+RESIDUAL_SHIFT: int
+RESIDUAL_SHARE: float
 ROUTER_DEPTH: int
 ENTROPY_DEPTH: int
 ENTROPY_SHARPNESS: float
@@ -22,108 +29,150 @@ def isa() -> str: ...
 def available_isas() -> list[str]: ...
 def use_isa(name: str, /) -> None: ...
 def usable_cpus() -> int: ...
+def set_cpu_quota(cpus: int, /) -> None: ...
+def rounding_at(width: int, /) -> float: ...
 def padded_integers(lists: object, /) -> NDArray[np.int64] | None: ...
 def even_floats(lists: object, /) -> NDArray[np.float64] | None: ...
 
 class Rotation:
     def __init__(self, vectors: _Floats, /) -> None: ...
     def rotate(self, vectors: _Array, width: int, name: str, threads: int, /) -> _Floats: ...
-    def encode(
+
+class RowFormat:
+    def __init__(self, width: int, head: int, residuals: int, /) -> None: ...
+    def unpack(self, heads: _Array, bodies: _Array, /) -> _Floats: ...
+
+class Sketch:
+    def __init__(
         self,
-        docs: _Array,
-        width: int,
-        normalise: bool,
-        rows: _Array,
-        norms: _Floats,
-        first_row: int,
-        threads: int,
+        metric: str,
+        mean: _Floats,
+        planes: Sequence[tuple[int, int, int, _Floats, _Floats]],
         /,
     ) -> None: ...
 
-def sketch_bands(width: int, /) -> int: ...
-def sketch(rows: _Array, scales: _Floats, head: _Array, rest: _Array, threads: int, /) -> None: ...
+def plane_capacity(plane: int, bytes: int, bits: int, metric: str, /) -> int: ...
+def left_after(bytes: int, bits: int, scales: _Floats, window: _Floats, /) -> _Floats: ...
+def encode(
+    rotation: Rotation | None,
+    normalise: bool,
+    format: RowFormat,
+    sketch: Sketch | None,
+    docs: _Array,
+    first_row: int,
+    columns: list[_Array],
+    /,
+) -> None: ...
+def read_rows(file: _File, rows: NDArray[np.uint32], out: _Array, /) -> None: ...
 def router_features(best: _Floats, /) -> _Floats: ...
 
 class Forest:
     def __init__(self, features: _Array, thresholds: _Floats, leaves: _Floats, /) -> None: ...
     def predict(self, features: _Floats, /) -> _Floats: ...
 
-class Plan:
-    @staticmethod
-    def exact() -> Plan: ...
-    @staticmethod
-    def prefix(width: int, /) -> Plan: ...
-    @staticmethod
-    def cascade(widths: Sequence[int], factors: Sequence[float], /) -> Plan: ...
-    @staticmethod
-    def router(widths: Sequence[int], forest: Forest, price: float, /) -> Plan: ...
+class Router:
+    def __init__(self, widths: Sequence[int], forest: Forest, price: float, /) -> None: ...
+
+class Program:
+    def __init__(
+        self,
+        stages: Sequence[tuple[str, int, str, float]],
+        router: Router | None,
+        fewest: int,
+        most: int,
+        otherwise: Program | None,
+        /,
+    ) -> None: ...
 
 class Documents:
     @overload
-    def __init__(self, docs: _Array, cosine: bool, /) -> None: ...
+    def __init__(self, docs: _Array, metric: str, mapped: bool, /) -> None: ...
     @overload
     def __init__(
         self,
         rotation: Rotation,
-        width: int,
-        cosine: bool,
-        rows: _Runs,
-        norms: _Runs,
-        sketch: tuple[_Floats, _Runs, _Runs] | None,
+        metric: str,
+        format: RowFormat,
+        sketch: Sketch | None,
+        columns: Sequence[tuple[_Array, _Array, _File | None]],
         removed: _Array | None,
         /,
     ) -> None: ...
-    def __len__(self) -> int: ...
 
 class Reads:
     def __init__(
-        self, documents: Documents, plan: Plan, queries: _Array, candidates: _Array, k: int, /
+        self, documents: Documents, queries: _Array, program: Program, candidates: _Rows, k: int, /
     ) -> None: ...
     def touch(self) -> None: ...
 
 def rerank(
     documents: Documents,
-    plan: Plan,
     queries: _Array,
     prepared: bool,
-    candidates: _Array,
+    threads: int,
+    program: Program,
+    candidates: _Rows,
     k: int,
     skip_missing: bool,
-    threads: int,
     /,
-) -> tuple[_Floats, NDArray[np.int64]]: ...
+) -> tuple[_Floats, _Rows]: ...
 def explain(
     documents: Documents,
-    plan: Plan,
     queries: _Array,
     prepared: bool,
-    candidates: _Array,
+    threads: int,
+    program: Program,
+    candidates: _Rows,
     k: int,
     skip_missing: bool,
-    threads: int,
     /,
-) -> tuple[NDArray[np.float64], NDArray[np.int64]]: ...
+) -> tuple[_Array, _Array, _Array, _Array]: ...
 def search(
     documents: Documents,
-    plan: Plan,
     queries: _Array,
     prepared: bool,
-    allowed: _Array | None,
-    k: int,
     threads: int,
+    program: Program,
+    k: int,
+    allowed: _Rows | None,
+    excluded: _Rows | None,
+    by_sums: bool,
     /,
-) -> tuple[_Floats, NDArray[np.int64]]: ...
+) -> tuple[_Floats, _Rows]: ...
+def range_search(
+    documents: Documents,
+    queries: _Array,
+    prepared: bool,
+    threads: int,
+    program: Program,
+    floor: float,
+    limit: int,
+    allowed: _Rows | None,
+    excluded: _Rows | None,
+    /,
+) -> tuple[_Rows, _Floats, _Rows] | None: ...
 def score(
     documents: Documents,
     queries: _Array,
     prepared: bool,
-    candidates: _Array,
+    threads: int,
+    candidates: _Rows,
     start: int,
     stop: int,
     skip_missing: bool,
-    threads: int,
     /,
 ) -> _Floats: ...
+def estimate(
+    documents: Documents,
+    queries: _Array,
+    prepared: bool,
+    threads: int,
+    program: Program,
+    candidates: _Rows,
+    /,
+) -> _Floats: ...
+def check_queries(queries: _Array, dim: int, metric: str, /) -> None: ...
+def check_candidates(rows: _Rows, size: int, removed: _Array | None, plain: bool, /) -> None: ...
 
 MAX_ID_BYTES: int
 

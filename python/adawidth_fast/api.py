@@ -1,30 +1,53 @@
 """The public calls: they check their arguments and hand over to the documents' back end."""
 
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from ._util.arrays import is_tensor
+from ._util.arrays import Floats, Rows, Vectors, is_tensor
 from ._util.checks import (
     MAX_RESULTS,
     Metric,
     Missing,
     check_metric,
+    checked_number,
     skips,
     thread_count,
     whole_number,
 )
-from .contract import Backend, Cost, Result
+from .contract import (
+    Backend,
+    BaseStore,
+    Cost,
+    Plan,
+    Prepared,
+    Program,
+    Queries,
+    RangeResult,
+    Result,
+    Scope,
+    exact_program,
+    on_host,
+    program_for,
+)
+from .contract.groups import joined_ranges, joined_results, split_by_subset
 from .cpu import CpuMatrix
-from .plans import Cascade, Exact, Plan, Router
+from .ids import Allow, Ids, Subset, allowed_rows
+from .plans import Exact
 
+Searchable: TypeAlias = BaseStore | Backend | Vectors
+T = TypeVar("T")
+
+MAX_RANGE_RESULTS = 2**27  # 1.6 GB of scores and ids
+_LARGEST_SCORE = float(np.finfo(np.float32).max)
 _EXACT = Exact()
 
 
 def rerank(
-    queries: Any,
-    docs: Any,
-    candidates: Any,
+    queries: Queries,
+    docs: Searchable,
+    candidates: Ids,
     k: int = 10,
     *,
     plan: Plan | str | None = None,
@@ -42,50 +65,96 @@ def rerank(
             ragged, and a repeated id is returned once.
         k: results for each query. Shorter lists are filled with id -1 and score -inf.
         plan: `Exact()` by default; `Prefix`, `Cascade`, `Router`, or a name in `store.plans`.
-        metric: "ip" or "cosine". A store has its own; a matrix takes "ip" by default.
+        metric: "ip", "cosine" or "l2", which scores minus the squared distance. A store has its
+            own; a matrix takes "ip" by default.
         missing: "raise" makes an unknown id an IndexError, and "skip" makes it padding.
         threads: at most this many. By default, the CPUs that the process may use.
     """
-    backend = _backend(docs, metric)
+    backend = backend_of(docs, metric)
     if type(k) is not int or not 0 < k <= MAX_RESULTS:
         k = whole_number("k", k, 1, MAX_RESULTS)
-    chosen = _EXACT if plan is None else _plan(plan, backend, k)
+    program = _program(plan, backend, k, False)
     skip = missing != "raise" and skips(missing)
     threads = 0 if threads is None else thread_count(threads)
-    return backend._rerank(queries, candidates, k, chosen, skip, threads)
+    return backend.rerank(queries, candidates, k, program, skip, threads)
 
 
 def search(
-    queries: Any,
-    store: Any,
+    queries: Queries,
+    store: Searchable,
     k: int = 10,
     plan: Plan | str | None = None,
-    allow: Any = None,
+    allow: Allow | None = None,
     threads: int | None = None,
+    *,
+    exclude: Ids | None = None,
+    metric: Metric | None = None,
 ) -> Result:
     """Return each query's k best documents of the whole store, exactly by default.
 
     Args:
-        queries, store, k, threads: as for `rerank`.
+        queries, store, k, threads, metric: as for `rerank`.
         plan: `Exact()`, `Prefix`, or a `Cascade` that was fitted without candidates.
-        allow: the only documents to consider: ids, or a boolean mask over row numbers (over
-            `store.ids`, if the store was built with ids). Ids that the store lacks are ignored.
+        allow: the only documents to consider: a `store.subset(ids)`, a list with one for each
+            query, some ids, or a boolean mask over row numbers. Ids that the store lacks are
+            ignored.
+        exclude: for each query, ids not to return; ragged or padded, as candidates are.
     """
-    backend = _backend(store, None)
+    backend = backend_of(store, metric)
     k = whole_number("k", k, 1, MAX_RESULTS)
-    chosen = _EXACT if plan is None else _plan(plan, backend, k)
-    if isinstance(chosen, Router) or (isinstance(chosen, Cascade) and not chosen.whole_store):
-        raise ValueError(
-            f"this {type(chosen).__name__} was fitted on shortlists and promises nothing for the "
-            "whole store; pass Cascade.fit(store, queries), fitted without candidates"
-        )
-    return backend._search(queries, k, chosen, allow, thread_count(threads))
+    program, most_threads = _program(plan, backend, k, True), thread_count(threads)
+
+    def run(asked: Queries, scope: Scope) -> Result:
+        depth = backend.catalog.live if scope.allowed is None else len(scope.allowed)
+        chosen = program.for_depth(depth)
+        # Leaving out a query's best rows moves its cutoff to where no sample has been.
+        if scope.excluded is not None and chosen.otherwise is not None:
+            chosen = chosen.otherwise
+        return backend.search(asked, k, chosen, scope, most_threads)
+
+    return _filtered(run, joined_results, backend, queries, allow, exclude)
+
+
+def range_search(
+    queries: Queries,
+    store: Searchable,
+    min_score: float,
+    *,
+    allow: Allow | None = None,
+    exclude: Ids | None = None,
+    metric: Metric | None = None,
+    max_results: int = MAX_RANGE_RESULTS,
+    threads: int | None = None,
+) -> RangeResult:
+    """Return every document that scores at least `min_score`, exactly, best first.
+
+    Query i has the places from `offsets[i]` up to `offsets[i + 1]` in the scores and the ids.
+    More than `max_results` in all is a ValueError. The other arguments are as for `search`.
+    """
+    backend = backend_of(store, metric)
+    least = checked_number("min_score", min_score, -np.inf, np.inf)
+    floor = np.float32(np.clip(least, -_LARGEST_SCORE, _LARGEST_SCORE))  # as scores compare
+    left = limit = whole_number("max_results", max_results, 0, MAX_RESULTS)
+    most_threads = thread_count(threads)
+
+    def run(asked: Queries, scope: Scope) -> RangeResult:
+        nonlocal left
+        found = backend.range_search(asked, float(floor), left, scope, most_threads)
+        if found is None:
+            raise ValueError(
+                f"min_score={min_score} gives more than max_results={limit} results; "
+                "raise either of them, or split the batch"
+            )
+        left -= len(found.scores)
+        return found
+
+    return _filtered(run, joined_ranges, backend, queries, allow, exclude)
 
 
 def explain(
-    queries: Any,
-    docs: Any,
-    candidates: Any,
+    queries: Queries,
+    docs: Searchable,
+    candidates: Ids | None = None,
     k: int = 10,
     *,
     plan: Plan | str | None = None,
@@ -97,35 +166,41 @@ def explain(
 
     `mean_width` counts each coordinate of a candidate once, whether it came from the sketch, the
     row or both. `bytes_read` is 64 times the distinct cache lines of document data touched.
+    Without candidates, it gives what `search` would read if it knew its final thresholds at once.
     """
-    backend = _backend(docs, metric)
+    backend = backend_of(docs, metric)
     k = whole_number("k", k, 1, MAX_RESULTS)
-    chosen = _EXACT if plan is None else _plan(plan, backend, k)
-    return backend._explain(queries, candidates, k, chosen, skips(missing), thread_count(threads))
+    program, most_threads = _program(plan, backend, k, candidates is None), thread_count(threads)
+    if candidates is None:
+        queries = _prepared(backend, queries)
+        ids = backend.catalog.live_ids
+        candidates = np.broadcast_to(ids, (*queries.values.shape[:-1], len(ids)))
+    return backend.explain(queries, candidates, k, program, skips(missing), most_threads)
 
 
 def score(
-    queries: Any,
-    docs: Any,
-    candidates: Any,
+    queries: Queries,
+    docs: Searchable,
+    candidates: Ids,
     *,
     start: int = 0,
     stop: int | None = None,
-    add_to: Any = None,
+    add_to: Floats | None = None,
     missing: Missing = "raise",
     threads: int | None = None,
-) -> Any:
+) -> Floats:
     """Return each candidate's raw inner product over coordinates [start, stop), in its place.
 
-    Padding scores -inf. With `add_to`, a float32 array of the candidates' shape, the sums are
-    added to it and it is returned; on an error it is left as it was.
+    An L2 store gives minus the squared distance over them. Padding scores -inf. With `add_to`, a
+    float32 array of the candidates' shape, the sums are added to it and it is returned; on an
+    error it is left as it was.
     """
-    backend = _backend(docs, None)
-    width = backend._space.width
+    backend = backend_of(docs, None)
+    width = backend.traits.space.width
     limit = f"the documents' {width} dimensions"
     stop = width if stop is None else whole_number("stop", stop, 0, width, limit)
     start = whole_number("start", start, 0, stop, f"stop={stop}")
-    sums = backend._score(queries, candidates, start, stop, skips(missing), thread_count(threads))
+    sums = backend.score(queries, candidates, start, stop, skips(missing), thread_count(threads))
     if add_to is None:
         return sums
     if _kind(add_to) != _kind(sums):
@@ -144,25 +219,35 @@ def _kind(sums: Any) -> str:
     return f"{sums.dtype} of shape {tuple(sums.shape)}{place}"
 
 
-def _backend(docs: Any, metric: Metric | None) -> Backend:
+def backend_of(docs: Any, metric: Metric | None) -> Backend:
     if metric is not None:
         check_metric(metric)
-    if not isinstance(docs, Backend):
-        if type(docs) is not np.ndarray and is_tensor(docs) and docs.is_cuda:
-            from .gpu import CudaMatrix
-
-            return CudaMatrix(docs, metric or "ip")
+    if type(docs) is np.ndarray:
         return CpuMatrix(docs, metric or "ip")
-    if metric is not None and metric != docs._space.metric:
+    if isinstance(docs, BaseStore):
+        backend = docs.backend
+    elif isinstance(docs, Backend):
+        backend = docs
+    elif is_tensor(docs) and docs.is_cuda:
+        from .gpu import CudaMatrix  # loads Triton
+
+        return CudaMatrix(docs, metric or "ip")
+    else:
+        return CpuMatrix(docs, metric or "ip")
+    if metric is not None and metric != backend.traits.space.metric:
         raise ValueError(
-            f"metric={metric!r} contradicts the store's {docs._space.metric!r}; "
+            f"metric={metric!r} contradicts the store's {backend.traits.space.metric!r}; "
             f"leave it out, or build the store with metric={metric!r}"
         )
-    return docs
+    return backend
 
 
-def _plan(plan: Plan | str, backend: Backend, k: int) -> Plan:
+def _program(plan: Plan | str | None, backend: Backend, k: int, searching: bool) -> Program:
+    if plan is None:
+        return program_for(_EXACT, backend.traits, 0, False)
     if isinstance(plan, str):
+        if plan in backend.retired_plans and plan not in backend.plans:
+            return exact_program(backend.traits, f"another writer has removed plans[{plan!r}]")
         if plan not in backend.plans:
             raise ValueError(
                 f"plan={plan!r} is not among the store's plans, {sorted(backend.plans)}; "
@@ -174,4 +259,51 @@ def _plan(plan: Plan | str, backend: Backend, k: int) -> Plan:
             f"plan={plan!r} is not a plan; pass Exact(), Prefix(width), a fitted Cascade or "
             "Router, or a name in store.plans"
         )
-    return plan._for(backend._space, k)
+    return program_for(plan, backend.traits, k, searching)
+
+
+def _prepared(backend: Backend, queries: Queries) -> Prepared:
+    return queries if isinstance(queries, Prepared) else backend.prepare(queries, 0)
+
+
+def _filtered(
+    run: Callable[[Queries, Scope], T],
+    join: Callable[[Sequence[T], Rows], T],
+    backend: Backend,
+    queries: Queries,
+    allow: Any,
+    exclude: Ids | None,
+) -> T:
+    """Call `run` once for each filter, with the queries that have it."""
+    excluded = None
+    if exclude is not None:
+        queries = _prepared(backend, queries)
+        excluded = _excluded_rows(backend, exclude, queries.values.shape[:-1])
+    if not (isinstance(allow, list | tuple) and allow and isinstance(allow[0], Subset)):
+        allowed = None if allow is None else allowed_rows(allow, backend.catalog)
+        return run(queries, Scope(allowed, excluded))
+    queries = _prepared(backend, queries)
+    groups = split_by_subset(allow, len(queries) if queries.values.ndim == 2 else 1)
+    if len(groups) == 1:
+        return run(queries, Scope(allow[0].rows_in(backend.catalog), excluded))
+    parts = [
+        run(
+            queries[places],
+            Scope(subset.rows_in(backend.catalog), None if excluded is None else excluded[places]),
+        )
+        for subset, places in groups.items()
+    ]
+    return join(parts, np.argsort(np.concatenate(list(groups.values()))))
+
+
+def _excluded_rows(backend: Backend, exclude: Ids, batch_shape: tuple[int, ...]) -> Rows:
+    rows = backend.catalog.to_rows(on_host(exclude), True, "exclude")
+    count = batch_shape[0] if batch_shape else 1
+    if rows.ndim == 1 and (count == 1 or not len(rows)):
+        rows = np.broadcast_to(rows, (count, len(rows)))
+    if rows.ndim == 1 or len(rows) != count:
+        raise ValueError(
+            f"exclude has shape {rows.shape} but there are {count} queries; pass a list of ids for "
+            "each query, such as ids[:, None] for one each"
+        )
+    return rows

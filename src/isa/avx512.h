@@ -8,6 +8,7 @@
 #endif
 
 #define ADAWIDTH_LANES 16
+#define ADAWIDTH_REGISTERS 32
 #include "x86.h"
 
 namespace adawidth {
@@ -22,25 +23,52 @@ inline __m256 fold(Floats v) {
   return _mm512_castps512_ps256(v) + __m256(_mm512_extractf64x4_pd(__m512d(v), 1));
 }
 
-inline __m256i fold(Ints v) {
-  return _mm256_add_epi32(_mm512_castsi512_si256(__m512i(v)),
-                          _mm512_extracti64x4_epi64(__m512i(v), 1));
-}
-
-template <class Vector>
-inline auto sum_each(Vector a, Vector b, Vector c, Vector d) {
+inline Floats4 sum_each(Floats a, Floats b, Floats c, Floats d) {
   return sum_each_256(fold(a), fold(b), fold(c), fold(d));
 }
 
-constexpr size_t kCodesAtOnce = 32;
-inline __m512i load_codes(const char* from) { return _mm512_cvtepi8_epi16(load<__m256i>(from)); }
+inline Ints load_bytes(const char* from) { return Ints(_mm512_cvtepi8_epi32(load<__m128i>(from))); }
 
-inline Ints add_products(__m512i codes, const int16_t* weights, Ints sums) {
+template <class RowAt>
+inline void load_quads(RowAt row_at, size_t r, Words& first, Words& second) {
+  const auto two_rows = [&](size_t row) {
+    const __m512i low = _mm512_castsi256_si512(load<__m256i>(row_at(row)));
+    return _mm512_inserti64x4(low, load<__m256i>(row_at(row + 4)), 1);
+  };
+  const __m512i early = two_rows(r), late = two_rows(r + 8);
+  first = Words(_mm512_shuffle_i32x4(early, late, 0x88));
+  second = Words(_mm512_shuffle_i32x4(early, late, 0xdd));
+}
+
+inline Words zip_low(Words a, Words b) {
+  return Words(_mm512_unpacklo_epi32(__m512i(a), __m512i(b)));
+}
+inline Words zip_high(Words a, Words b) {
+  return Words(_mm512_unpackhi_epi32(__m512i(a), __m512i(b)));
+}
+
 #if defined(__AVX512VNNI__)
-  return Ints(_mm512_dpwssd_epi32(__m512i(sums), codes, load<__m512i>(weights)));
+constexpr size_t kNarrowSteps = SIZE_MAX;
+inline Ints widened(Ints sums) { return sums; }
+inline Ints add_products(Ints sums, Words codes, int32_t weights) {
+  // With the intrinsic, GCC copies each sum to another register and back.
+  asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(codes), "v"(_mm512_set1_epi32(weights)));
+  return sums;
+}
 #else
-  return sums + Ints(_mm512_madd_epi16(codes, load<__m512i>(weights)));
+// Each lane holds two 16-bit sums.
+constexpr size_t kNarrowSteps = 8;
+inline Ints widened(Ints sums) {
+  return Ints(_mm512_madd_epi16(__m512i(sums), _mm512_set1_epi16(1)));
+}
+inline Ints add_products(Ints sums, Words codes, int32_t weights) {
+  const __m512i products = _mm512_maddubs_epi16(__m512i(codes), _mm512_set1_epi32(weights));
+  return Ints(_mm512_add_epi16(__m512i(sums), products));
+}
 #endif
+
+inline unsigned bits_of(Floats values, float floor) {
+  return _mm512_cmp_ps_mask(values, splat(floor), _CMP_GE_OQ);
 }
 
 inline size_t pack(Ints mask, Words values, void* to) {

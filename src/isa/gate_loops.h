@@ -42,14 +42,46 @@ size_t keep_reaching(Partials partials, size_t count, Gate gate, uint32_t* rows)
     const auto move = [&](auto* values) {
       return pack(mask, load<Words>(values + i), values + found);
     };
-    move(partials.sums), move(partials.tails), move(carried);
+    move(partials.sums);
+    move(partials.tails);
+    move(carried);
     return move(rows);
   });
+}
+
+void gate_values(Partials partials, size_t count, Gate gate, float* out) {
+  const auto bounds = bounds_of(partials, gate);
+  for (size_t i = 0; i < count; i += kLanes) store(out + i, bounds(i));
 }
 
 size_t at_least(const float* values, size_t count, float floor, uint32_t* positions) {
   const auto values_at = [=](size_t i) { return load<Floats>(values + i); };
   return each_reaching(count, floor, values_at, positions_to(positions));
+}
+
+size_t set_bits(const uint64_t* words, size_t count, uint32_t* places) {
+  size_t found = 0;
+  for (size_t first = 0; first < count; first += 64) {
+    // Most words are zero, and most others have one bit or two.
+    uint32_t busy[64];
+    size_t busy_count = 0;
+    for (size_t w = first; w < count && w < first + 64; ++w) {
+      busy[busy_count] = uint32_t(w);
+      busy_count += words[w] != 0;
+    }
+    for (size_t i = 0; i < busy_count; ++i) {
+      uint64_t word = words[busy[i]];
+      do {
+#pragma GCC unroll 4
+        for (size_t turn = 0; turn < 4; ++turn) {
+          places[found] = 64 * busy[i] + __builtin_ctzll(word | uint64_t{1} << 63);
+          found += word != 0;
+          word &= word - 1;
+        }
+      } while (word);
+    }
+  }
+  return found;
 }
 
 // The k-th largest of the maxima of kGroups disjoint groups.
@@ -70,9 +102,7 @@ float floor_by_groups(const float* values, size_t count, size_t k) {
   Floats floors = none;
   for (size_t v = 0; v < kVectors; ++v)
     floors = larger(floors, select(reached_by[v] >= int32_t(k), maxima[v], none));
-  float floor = floors[0];
-  for (size_t lane = 1; lane < kLanes; ++lane) floor = floors[lane] > floor ? floors[lane] : floor;
-  return floor;
+  return largest_lane(floors);
 }
 
 float floor_of_best(const float* values, size_t count, size_t k) {

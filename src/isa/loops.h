@@ -1,19 +1,40 @@
 // Fills the kernel table from loops that are written once, over an instruction set's primitives:
-//   multiply_add, larger, load_halves, to_halves, sum_each, load_codes, add_products, pack.
+//
+//   multiply_add, larger, load_halves, to_halves, sum_each, pack, bits_of: as their names say
+//   load_bytes            signed bytes, one in each lane
+//   load_quads            32 bytes of every fourth row, as two vectors of 16 bytes a row
+//   zip_low, zip_high     interleave the words within each 16 bytes
+//   add_products          adds, to each lane, its four codes times four shared weights
+//   widened               makes 32-bit sums of at most kNarrowSteps of those additions
 #pragma once
 
-#include "band_loops.h"
 #include "gate_loops.h"
+#include "plane_loops.h"
 #include "rotation_loops.h"
+#include "row_loops.h"
+#include "scan_loops.h"
 #include "vector_loops.h"
 
 namespace adawidth {
 namespace {
 
+template <Values kValues>
+constexpr void fill_row_kernels(Kernels& table) {
+  RowKernel* kernels = table.add_rows[size_t(kValues)];
+  kernels[size_t(Terms::kProducts)] = add_rows<kValues, Terms::kProducts>;
+  kernels[size_t(Terms::kNegatedDistances)] = add_rows<kValues, Terms::kNegatedDistances>;
+  if constexpr (kValues != Values::kRefinedHalves)  // which only whole scores read
+    kernels[size_t(Terms::kProductsAndSquares)] = add_rows<kValues, Terms::kProductsAndSquares>;
+}
+
 constexpr Kernels make_kernels(const char* name) {
-  return {name,          dot<uint16_t>, dot<float>,  dot_sketch,    sketch_together,
-          quantise_band, reflect,       reaching,    keep_reaching, at_least,
-          floor_of_best, cosines,       sum_squares, widen,         narrow};
+  Kernels table{name,          {},       quantise_plane, add_plane,   scan,     encode_plane,
+                reflect,       reaching, keep_reaching,  gate_values, at_least, set_bits,
+                floor_of_best, cosines,  sum_squares,    sum_triples, widen,    narrow};
+  fill_row_kernels<Values::kHalves>(table);
+  fill_row_kernels<Values::kRefinedHalves>(table);
+  fill_row_kernels<Values::kFloats>(table);
+  return table;
 }
 
 }  // namespace

@@ -1,6 +1,6 @@
 // For any CPU: the compiler maps these four-lane vectors onto whatever its baseline has.
-#define ADAWIDTH_LANES 4
-#include "vectors.h"
+#define ADAWIDTH_REGISTERS 16
+#include "four_lanes.h"
 
 namespace adawidth {
 namespace {
@@ -25,23 +25,8 @@ inline Shorts to_halves(Floats values) {
   return __builtin_convertvector(half | ((Ints(values) >> 16) & -0x8000), Shorts);
 }
 
-template <class Vector>
-inline Vector sum_each(Vector a, Vector b, Vector c, Vector d) {
-  const auto sum = [](Vector v) { return (v[0] + v[1]) + (v[2] + v[3]); };
-  return Vector{sum(a), sum(b), sum(c), sum(d)};
-}
-
-constexpr size_t kCodesAtOnce = kBandBytes;
-inline const char* load_codes(const char* from) { return from; }
-
-inline Ints add_products(const char* codes, const int16_t* weights, Ints sums) {
-  int32_t sum = 0;
-  for (size_t j = 0; j < kCodesAtOnce; ++j) sum += weights[j] * static_cast<int8_t>(codes[j]);
-  return sums + Ints{sum};
-}
-
-inline size_t pack(Ints mask, Words values, void* to) {
-  return pack_lane_by_lane(mask, values, to);
+inline Floats4 sum_each(Floats a, Floats b, Floats c, Floats d) {
+  return Floats4{sum_of_lanes(a), sum_of_lanes(b), sum_of_lanes(c), sum_of_lanes(d)};
 }
 
 }  // namespace

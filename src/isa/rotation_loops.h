@@ -1,4 +1,4 @@
-// Applies blocks of reflections to one vector, or to two that then share each load.
+// Applies blocks of reflections to one vector, or to several that then share each load.
 // A vector's result is the same either way.
 #pragma once
 
@@ -10,7 +10,7 @@ namespace {
 template <size_t kCount>
 void reflect_together(const ReflectionBlock* blocks, size_t block_count, float* const* vectors,
                       size_t length) {
-  constexpr size_t kAtOnce = kBlock / kCount;  // reflections whose sums fit the registers
+  constexpr size_t kAtOnce = kCount > 1 ? 4 : kBlock;  // reflections whose sums fit the registers
   float* x[kCount];
   for (size_t q = 0; q < kCount; ++q) x[q] = vectors[q];
 
@@ -34,19 +34,21 @@ void reflect_together(const ReflectionBlock* blocks, size_t block_count, float* 
 #pragma GCC unroll 8
           for (size_t j = 0; j < kAtOnce; ++j) {
             const Floats v = reflection(halves, first + j, lane);
+#pragma GCC unroll 4
             for (size_t q = 0; q < kCount; ++q)
               sums[q][j] = multiply_add(v, load<Floats>(x[q] + run + lane), sums[q][j]);
           }
         }
       });
+#pragma GCC unroll 4
       for (size_t q = 0; q < kCount; ++q)
         for (size_t j = 0; j < kAtOnce; j += 4)
           dots[q][(first + j) / 4] =
               sum_each(sums[q][j], sums[q][j + 1], sums[q][j + 2], sums[q][j + 3]);
     }
 
-    Floats amounts[kCount][kBlock];
-#pragma GCC unroll 4
+    float amounts[kCount][kBlock];
+#pragma GCC unroll 8
     for (size_t part = 0; part < kCount * kBlock / 4; ++part) {
       const size_t q = part * 4 / kBlock, j = part * 4 % kBlock;
       const auto term = [&](size_t i) {
@@ -54,7 +56,7 @@ void reflect_together(const ReflectionBlock* blocks, size_t block_count, float* 
       };
       const Floats4 mixed =
           ((term(0) + term(1)) + (term(2) + term(3))) + ((term(4) + term(5)) + (term(6) + term(7)));
-      for (size_t lane = 0; lane < 4; ++lane) amounts[q][j + lane] = splat(mixed[lane]);
+      store(amounts[q] + j, mixed);
     }
 
     each_run([&](size_t run, const char* halves) {
@@ -70,7 +72,7 @@ void reflect_together(const ReflectionBlock* blocks, size_t block_count, float* 
         for (size_t i = 0; i < kVectors; ++i) {
           const Floats v = reflection(halves, j, i * kLanes);
           for (size_t q = 0; q < kCount; ++q)
-            values[q][i] = multiply_add(v, amounts[q][j], values[q][i]);
+            values[q][i] = multiply_add(v, splat(amounts[q][j]), values[q][i]);
         }
       }
 #pragma GCC unroll 16
@@ -82,7 +84,10 @@ void reflect_together(const ReflectionBlock* blocks, size_t block_count, float* 
 
 void reflect(const ReflectionBlock* blocks, size_t block_count, float* const* vectors, size_t count,
              size_t length) {
-  (count == 2 ? reflect_together<2> : reflect_together<1>)(blocks, block_count, vectors, length);
+  constexpr size_t kMost = kLanes == 16 ? kRotatedAtOnce : 2;  // whose runs fit the registers
+  for (; count >= kMost; count -= kMost, vectors += kMost)
+    reflect_together<kMost>(blocks, block_count, vectors, length);
+  for (; count; --count, ++vectors) reflect_together<1>(blocks, block_count, vectors, length);
 }
 
 }  // namespace

@@ -1,35 +1,10 @@
-// Loops over one query or row: quantisation, norms and conversion.
+// Loops over one query or row: norms and conversion.
 #pragma once
 
-#include "band_loops.h"
+#include "row_loops.h"
 
 namespace adawidth {
 namespace {
-
-// `rounding` is the relative error to allow for in an fp32 sum of the row's products.
-void quantise_band(const float* query, const float* scales, float rounding, QueryBand& out) {
-  Floats weights[kBandBytes / kLanes], largest{}, total{};
-  for (size_t j = 0; j < kBandBytes; j += kLanes) {
-    const Ints is_code = lane_numbers() < int32_t(kBandCodes - j);
-    const Ints weight = Ints(load<Floats>(query + j) * load<Floats>(scales + j)) & is_code;
-    const Floats magnitude = Floats(weight & 0x7fffffff);
-    weights[j / kLanes] = Floats(weight);
-    largest = larger(largest, magnitude);
-    total += magnitude;
-  }
-  float peak = 1e-30f;
-  for (size_t lane = 0; lane < kLanes; ++lane) peak = largest[lane] > peak ? largest[lane] : peak;
-  out.unit = peak / 32760;
-  const float per_unit = 1 / out.unit;
-  for (size_t j = 0; j < kBandBytes; j += kLanes) {
-    // Adding 1.5 * 2^23 leaves the nearest integer in the low bits.
-    const Ints codes = Ints(weights[j / kLanes] * per_unit + 0x1.8p23f) - Ints(splat(0x1.8p23f));
-    store(out.codes + j, __builtin_convertvector(codes, Shorts));
-  }
-  // Each of the row's codes is at most 127 and off by half a step; each of ours by half a unit.
-  out.error = sum_each(total, total, total, total)[0] * (0.501f + 128 * rounding) +
-              out.unit * (0.51f * 127 * kBandCodes);
-}
 
 // In double, so that no finite fp32 input overflows or vanishes.
 double sum_squares(const float* values, size_t count) {
@@ -52,11 +27,22 @@ double sum_squares(const float* values, size_t count) {
   return total;
 }
 
+float sum_triples(const float* a, const float* b, const float* c, size_t count) {
+  Floats sums[kRun / kLanes] = {}, total{};
+  for (size_t run = 0; run < count; run += kRun) {
+    for (size_t v = 0, j = run; v < kRun / kLanes; ++v, j += kLanes)
+      sums[v] =
+          multiply_add(load<Floats>(a + j) * load<Floats>(b + j), load<Floats>(c + j), sums[v]);
+  }
+  for (const Floats sum : sums) total += sum;
+  return sum_of_lanes(total);
+}
+
 void widen(const char* halves, size_t count, float* out) {
   size_t i = 0;
   for (; i + kLanes <= count; i += kLanes) store(out + i, load_halves(halves + 2 * i));
   if (i == count) return;
-  const Floats rest = load_few<uint16_t>(halves + 2 * i, count - i);
+  const Floats rest = load_few<Values::kHalves>(halves + 2 * i, count - i);
   std::memcpy(out + i, &rest, (count - i) * sizeof(float));
 }
 
@@ -65,7 +51,7 @@ void narrow(const float* values, size_t count, char* halves) {
   for (; i + kLanes <= count; i += kLanes)
     store(halves + 2 * i, to_halves(load<Floats>(values + i)));
   if (i == count) return;
-  const Shorts rest = to_halves(load_few<float>(values + i, count - i));
+  const Shorts rest = to_halves(load_few<Values::kFloats>(values + i, count - i));
   std::memcpy(halves + 2 * i, &rest, (count - i) * 2);
 }
 

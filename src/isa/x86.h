@@ -16,14 +16,5 @@ inline Floats4 sum_each_256(__m256 a, __m256 b, __m256 c, __m256 d) {
   return _mm256_castps256_ps128(sums) + _mm256_extractf128_ps(sums, 1);
 }
 
-inline Ints4 sum_each_256(__m256i a, __m256i b, __m256i c, __m256i d) {
-  const auto pairs = [](__m256i x, __m256i y) {
-    return _mm256_add_epi32(__m256i(_mm256_shuffle_ps(__m256(x), __m256(y), 0x88)),
-                            __m256i(_mm256_shuffle_ps(__m256(x), __m256(y), 0xdd)));
-  };
-  const __m256i sums = pairs(pairs(a, b), pairs(c, d));
-  return Ints4(_mm256_castsi256_si128(sums)) + Ints4(_mm256_extracti128_si256(sums, 1));
-}
-
 }  // namespace
 }  // namespace adawidth

@@ -4,9 +4,9 @@ import importlib
 import numbers
 import operator
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
-Metric = Literal["ip", "cosine"]
+Metric = Literal["ip", "cosine", "l2"]
 Missing = Literal["raise", "skip"]
 
 MAX_RESULTS = 2**30  # queries x k: 13 GB of scores and ids
@@ -53,7 +53,7 @@ def one_of(name: str, value: Any, choices: tuple[str, ...]) -> None:
 
 
 def check_metric(metric: Any) -> None:
-    one_of("metric", metric, ("ip", "cosine"))
+    one_of("metric", metric, get_args(Metric))
 
 
 def skips(missing: Missing) -> bool:

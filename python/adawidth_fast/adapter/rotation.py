@@ -111,6 +111,19 @@ class Rotation:
         """Return `x @ self.matrix[:, :width]` as float32, the same bit for bit in any batch."""
         return self.rotate(x, "x", self.checked_width(width), thread_count(threads))
 
+    def restore(self, rotated: Floats) -> Floats:
+        """Undo `transform`, for vectors that have all their coordinates."""
+        vectors, mixing = self._compact_form
+        return np.asarray(rotated - rotated @ vectors.T @ mixing.T @ vectors, np.float32)
+
+    @cached_property
+    def _compact_form(self) -> tuple[Floats, Floats]:
+        """V and T such that the rotation is I - V.T @ T @ V, which is far smaller than `matrix`."""
+        vectors = self.vectors[self.vectors.any(axis=1)]
+        products = vectors.astype(np.float64) @ vectors.T
+        inverse = np.triu(products, 1) + np.diag(products.diagonal() / 2)
+        return vectors, np.linalg.inv(inverse).astype(np.float32)
+
     def checked_width(self, width: int | None) -> int:
         """`width` if the adapter has that many coordinates, or all of them for None."""
         limit = f"the adapter's {self.dim} dimensions"

@@ -137,9 +137,12 @@ class Workload:
 
     def reads(self, docs: Store | Array, plan: Plan, candidates: Rows) -> _core.Reads:
         """The cache lines that reranking reads, in order. Touching them again is its floor."""
-        backend = docs if isinstance(docs, Store) else CpuMatrix(docs, "ip")
-        queries = self.queries[: len(candidates)]
-        return _core.Reads(backend._view.documents, plan._native, queries, candidates, self.k)
+        backend = docs.backend if isinstance(docs, Store) else CpuMatrix(docs, "ip")
+        queries, program = (
+            self.queries[: len(candidates)],
+            plan.program(backend.traits, self.k, False),
+        )
+        return _core.Reads(backend.documents, queries, program.native, candidates, self.k)
 
     def recall(self, ids: Rows, candidates: Rows) -> float:
         """The share of results that are in the top k of a float64 pass over the given vectors."""

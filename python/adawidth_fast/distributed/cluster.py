@@ -1,15 +1,16 @@
 """Starts Ray if need be, and keeps an actor alive for each shard."""
 
 import logging
+import math
 import os
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from .._util.checks import require
-from .shard import Shard
+from ..storage.placement import Placement, RowsPlace
+from .shard import Part, Shard
 
 _ATTEMPTS = 3
 _OBJECT_STORE_BYTES = 2**28  # rows never live there, only batches on their way
@@ -34,6 +35,10 @@ def connected_ray() -> Any:
     return ray
 
 
+def node_count() -> int:
+    return sum(node["Alive"] for node in connected_ray().nodes())
+
+
 def _start_local(ray: Any) -> None:
     # Left alone, Ray listens on every interface, and its dashboard process queries the cloud
     # providers' metadata addresses even with the dashboard and usage statistics turned off. It has
@@ -55,12 +60,15 @@ def _start_local(ray: Any) -> None:
 
 
 class Actors:
-    def __init__(self, parts: Sequence[tuple[Path, str]], timeout: float | None) -> None:
-        """`parts` holds each shard's folder and lineage."""
+    def __init__(self, parts: Sequence[Part], rows: RowsPlace, timeout: float | None) -> None:
         self._ray, self._parts, self._timeout = connected_ray(), parts, timeout
+        self.count = len(parts)
+        # A shard that converted itself would fit a sketch of its own.
+        neighbours = math.ceil(len(parts) / node_count())
+        self._placement = Placement(rows, neighbours=neighbours, converts=False)
         self._actor_class = self._ray.remote(num_cpus=0, scheduling_strategy="SPREAD")(Shard)
         self._lock = threading.Lock()
-        self.handles = [self._actor_class.remote(*part) for part in parts]
+        self.handles = [self._actor_class.remote(part, self._placement) for part in parts]
 
     def submit(self, shard: int, method: str, *arguments: Any) -> Any:
         return getattr(self._handle(shard), method).remote(*arguments)
@@ -80,8 +88,9 @@ class Actors:
         except errors.RayError as error:
             late = isinstance(error, errors.GetTimeoutError)
             fault = f"took over timeout={self._timeout} seconds" if late else "lost its actor"
+            folder = self._parts[shard].folder
             raise ShardUnavailable(
-                f"shard {shard} ({self._parts[shard][0]}) {fault}; check the cluster and try again"
+                f"shard {shard} ({folder}) {fault}; check the cluster and try again"
             ) from error
 
     def call(self, method: str, arguments: Mapping[int, Sequence[Any]]) -> dict[int, Any]:
@@ -111,7 +120,7 @@ class Actors:
         with self._lock:
             if self._handle(shard) is lost:  # else another thread has replaced it
                 self._ray.kill(lost)
-                self.handles[shard] = self._actor_class.remote(*self._parts[shard])
+                self.handles[shard] = self._actor_class.remote(self._parts[shard], self._placement)
             return self.handles[shard]
 
     def close(self) -> None:

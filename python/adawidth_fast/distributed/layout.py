@@ -1,94 +1,105 @@
-"""A sharded store's folder: a store for each shard, one for the ids, and a list of them."""
+"""A sharded store's folder: a store for each shard, a folder of ids, and a list of them."""
 
 from __future__ import annotations
 
-import json
 import os
 import shutil
 from collections import deque
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
-import numpy as np
+import msgspec
 
 from .._util.files import replace_file, sync_folder
-from ..adapter import Adapter
-from ..store.building import Build
-from ..store.commit import committing
-from ..store.encoder import Encoder, refuse_underflow
-from ..store.manifest import damaged, new_token
-from ..store.source import Source
+from ..ids import check_row_count
+from ..storage.building import Build
+from ..storage.commit import Commit
+from ..storage.encoding import refuse_underflow
+from ..storage.manifest import Token, damaged, new_token
+from ..storage.placement import Placement
+from ..storage.writing import Descent, write_description, write_whole
 from .cluster import Actors
+from .shard import Part
 
 MAX_SHARDS = 1024
+LIST = "shards.json"
 
-_LIST = "shards.json"
-_FORMAT = {"format": "adawidth-shards", "version": 1}
+_VERSION = 2
 _PIECES_IN_FLIGHT = 4
 
 
-@dataclass(frozen=True)
-class Layout:
-    """Row r is row r // n of shard r % n. Each part is known by its store's lineage."""
+class _Listing(msgspec.Struct):
+    format: Literal["adawidth-shards"]
+    version: int
+    ids: Token
+    shards: Annotated[list[Token], msgspec.Meta(min_length=1, max_length=MAX_SHARDS)]
 
-    folder: Path
-    ids: str
-    shards: list[str]
+
+@dataclass(frozen=True)
+class ShardFolder:
+    path: Path
+    ids: Part
+    shards: list[Part]
 
     @classmethod
-    def new(cls, folder: Path, shards: int) -> Layout:
+    def of(cls, path: Path, ids: str, shards: list[str]) -> ShardFolder:
+        parts = [Part(path / f"shard-{i}", lineage) for i, lineage in enumerate(shards)]
+        return cls(path, Part(path / "ids", ids), parts)
+
+    @classmethod
+    def new(cls, folder: Path, shards: int) -> ShardFolder:
         if folder.exists() and not (folder.is_dir() and not os.listdir(folder)):
             raise FileExistsError(f"{folder} exists; build into a new path, or delete it yourself")
-        return cls(folder, new_token(), [new_token() for _ in range(shards)])
+        return cls.of(folder, new_token(), [new_token() for _ in range(shards)])
 
     @classmethod
-    def read(cls, folder: Path) -> Layout:
-        file = folder / _LIST
+    def read(cls, folder: Path) -> ShardFolder:
+        file = folder / LIST
         if not file.is_file():
             raise FileNotFoundError(f"{file} is missing; pass a path given to ShardedStore.build")
         try:
-            content = json.loads(file.read_bytes().decode())
-            found = {name: content[name] for name in _FORMAT}
-            layout = cls(folder, content["ids"], list(content["shards"]))
-        except (KeyError, RecursionError, TypeError, ValueError) as error:
-            raise damaged(file, repr(error)) from error
-        if found != _FORMAT:
-            raise ValueError(f"{file} is {found}, not {_FORMAT}; upgrade adawidth_fast")
-        if not 0 < len(layout.shards) <= MAX_SHARDS:
-            raise damaged(file, f"it lists {len(layout.shards)} shards")
-        return layout
+            listing = msgspec.json.decode(file.read_bytes(), type=_Listing)
+        except (RecursionError, ValueError) as error:
+            raise damaged(file, str(error)) from error
+        if listing.version > _VERSION:
+            raise ValueError(f"{file} has format version {listing.version}; upgrade adawidth_fast")
+        return cls.of(folder, listing.ids, listing.shards)
 
-    @property
-    def id_part(self) -> tuple[Path, str]:
-        return self.folder / "ids", self.ids
-
-    @property
-    def parts(self) -> list[tuple[Path, str]]:
-        return [(self.folder / f"shard-{i}", lineage) for i, lineage in enumerate(self.shards)]
+    def upgrade(self) -> bool:
+        """Rewrite the shards in today's encoding, under one sketch. False if they all had it."""
+        encoding, changed = None, False
+        for part in self.shards:
+            with Commit(part.folder) as commit:
+                opened = part.open(Placement("disk"))
+                view = opened.snapshot
+                encoding = encoding or view.current_encoding()
+                if not view.encoding.is_current:
+                    opened.verify()
+                    descent = Descent.after(opened, new_token())
+                    commit.publish(write_whole(commit, view, descent, encoding))
+                    changed = True
+        return changed
 
     def write(self, actors: Actors, build: Build) -> None:
         """The folder appears whole, or not at all."""
-        draft = self.folder.with_name(f".{self.folder.name[:50]}.{new_token()}.draft")
+        draft = self.path.with_name(f".{self.path.name[:50]}.{new_token()}.draft")
         draft.mkdir(parents=True)
         try:
-            actors.call("begin", dict.fromkeys(range(len(self.shards)), (draft, build.encoder)))
+            actors.call("begin", dict.fromkeys(range(len(self.shards)), (draft, build.encoding)))
             count = self._send(actors, build)
-            # The ids are kept by a store of one zero for each row.
-            blanks = Source(np.broadcast_to(np.float16(0), (count, 1)))
-            encoder = Encoder(Adapter.identity(1), "ip", 1, None)
-            with committing(draft / self.id_part[0].name) as commit:
-                commit.publish(
-                    Build(blanks, encoder, build.catalog, {}, False).into(commit, self.ids)
-                )
+            with Commit(draft / self.ids.folder.name) as commit:
+                catalog, descent = build.catalog_for(count), self.ids.first_descent
+                commit.publish(write_description(commit, None, catalog, {}, count, descent))
             # Not `call`, since an actor that replaced a lost one would lack the rows sent so far.
             finishing = [actors.submit(shard, "finish") for shard in range(len(self.shards))]
             for shard, pending in enumerate(finishing):
                 actors.result(shard, pending)
-            content = {**_FORMAT, "ids": self.ids, "shards": self.shards}
-            replace_file(draft / _LIST, json.dumps(content, indent=1).encode())
-            draft.rename(self.folder)
-            sync_folder(self.folder.parent)
+            lineages = [part.lineage for part in self.shards]
+            listing = _Listing("adawidth-shards", _VERSION, self.ids.lineage, lineages)
+            replace_file(draft / LIST, msgspec.json.format(msgspec.json.encode(listing)))
+            draft.rename(self.path)
+            sync_folder(self.path.parent)
         except BaseException:
             actors.close()  # first, since they may still be writing
             shutil.rmtree(draft, ignore_errors=True)
@@ -105,7 +116,7 @@ class Layout:
             try:
                 return [actors.result(shard, each) for shard, each in enumerate(pending)]
             except ValueError:
-                build.encoder.rotated(docs, first_row)  # raises with the row's place in all docs
+                build.encoding.encode(docs, first_row)  # raises with the row's place in all docs
                 raise
 
         with build.bar() as bar:
@@ -115,11 +126,11 @@ class Layout:
                 pending = [actors.submit(shard, "append", hand) for shard, hand in enumerate(hands)]
                 in_flight.append((docs, count, pending))
                 count += len(docs)
+                check_row_count(count)
                 while len(in_flight) >= _PIECES_IN_FLIGHT:
                     peaks += collect()
                 bar.update(len(docs))
             while in_flight:
                 peaks += collect()
-        if None not in peaks:
-            refuse_underflow(max(filter(None, peaks), default=0))
+        refuse_underflow(peaks)
         return count

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import Annotated
 
 from .._util.checks import Missing, require
+from ..api import Searchable
 from ..plans import Plan
-from .names import Scorable, best_places
+from .names import best_places
 
 require("langchain_core", "langchain")
 
@@ -25,7 +26,7 @@ class AdaWidthReranker(BaseDocumentCompressor):
 
     model_config = ConfigDict(arbitrary_types_allowed=True, extra="forbid")
 
-    store: Annotated[Scorable, PlainValidator(lambda store: store)]
+    store: Annotated[Searchable, PlainValidator(lambda store: store)]
     embeddings: Embeddings
     k: PositiveInt = 10
     plan: InstanceOf[Plan] | str | None = None

@@ -4,8 +4,9 @@ import asyncio
 from typing import Annotated
 
 from .._util.checks import Missing, require
+from ..api import Searchable
 from ..plans import Plan
-from .names import Scorable, best_places
+from .names import best_places
 
 require("llama_index.core", "llamaindex")
 
@@ -25,7 +26,7 @@ class AdaWidthReranker(BaseNodePostprocessor):
 
     model_config = ConfigDict(extra="forbid")
 
-    store: Annotated[Scorable, PlainValidator(lambda store: store)] = Field(exclude=True)
+    store: Annotated[Searchable, PlainValidator(lambda store: store)] = Field(exclude=True)
     embed_model: BaseEmbedding | None = None
     k: PositiveInt = 10
     plan: InstanceOf[Plan] | str | None = Field(default=None, exclude=True)

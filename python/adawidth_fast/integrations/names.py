@@ -2,27 +2,25 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from typing import TypeAlias
+from uuid import UUID
 
 from .._util.arrays import LARGEST_ID, Vectors, as_matrix
 from .._util.checks import Missing
 from .._util.matrices import on_host
 from .._util.shortlists import padded_batches
-from ..api import rerank
-from ..contract import Backend, Prepared
+from ..api import Searchable, rerank
+from ..contract import BaseStore, Prepared
 from ..plans import Exact, Plan, Prefix
-
-Scorable: TypeAlias = Backend | Vectors  # any kind of store, or a matrix
 
 _MOST_DIGITS = len(str(LARGEST_ID))
 
 
-def as_ids(docs: Scorable, names: Iterable[object], missing: Missing) -> list[int] | list[str]:
+def as_ids(docs: Searchable, names: Iterable[object], missing: Missing) -> list[int] | list[str]:
     """`names` in the type that the ids of `docs` have: "7" is 7 where those are integers."""
     if isinstance(docs, str | os.PathLike):
         raise TypeError(f"store={docs!r} is a path; pass Store.open({docs!r})")
     texts = list(map(str, names))
-    if getattr(docs, "id_kind", None) == "strings":
+    if isinstance(docs, BaseStore) and docs.id_kind in ("strings", "uuids"):
         return texts
     ids = list(map(_integer_id, texts))
     if missing != "skip" and -1 in ids:
@@ -43,7 +41,7 @@ def _integer_id(name: str) -> int:
 
 def best_places(
     queries: Vectors | Prepared,
-    docs: Scorable,
+    docs: Searchable,
     shortlists: Sequence[Iterable[object]],
     k: int | None,
     plan: Plan | str | None,
@@ -67,6 +65,7 @@ def best_places(
         ):
             places = dict(zip(reversed(ids), reversed(range(len(ids))), strict=True))
             places.pop(-1, None)
+            hits = [str(hit) if isinstance(hit, UUID) else hit for hit in hits]
             pairs = zip(hits, values, strict=True)
             best[query] = [(places[hit], score) for hit, score in pairs if hit in places]
     return best

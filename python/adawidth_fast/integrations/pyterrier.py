@@ -6,8 +6,9 @@ import numpy as np
 
 from .._util.arrays import Vectors
 from .._util.checks import Missing, require
+from ..api import Searchable
 from ..plans import Plan
-from .names import Scorable, best_places
+from .names import best_places
 
 pt = require("pyterrier", "pyterrier")
 
@@ -25,7 +26,7 @@ class AdaWidthReranker(pt.Transformer):  # type: ignore[misc, name-defined]
 
     def __init__(
         self,
-        store: Scorable,
+        store: Searchable,
         encode: Callable[[list[str]], Vectors] | None = None,
         *,
         k: int | None = None,

@@ -1,7 +1,9 @@
-"""Plans decide, between bands of coordinates, who is widened."""
+"""Plans decide, from stage to stage, which candidates are read further."""
 
-from .base import Exact, Plan, Prefix
+from ..contract import Plan
 from .cascade import Cascade
+from .codec import decode_plan, encode_plan
+from .fixed import Exact, Prefix
 from .router import Router
 
-__all__ = ["Cascade", "Exact", "Plan", "Prefix", "Router"]
+__all__ = ["Cascade", "Exact", "Plan", "Prefix", "Router", "decode_plan", "encode_plan"]

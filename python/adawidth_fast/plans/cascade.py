@@ -4,42 +4,62 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from statistics import NormalDist
 
 from .. import _core
-from .._util.checks import Missing
-from ..contract import Space
-from .base import Exact, Plan, check_fitted_space
+from .._util.checks import MAX_RESULTS, Missing, checked_number, skips, whole_number
+from ..contract import BaseStore, Program, Queries, Stage, Traits, exact_program
+from ..ids import Ids
+from .cascade_fitting import GROWTH, Evidence, calibrate
+from .fitted import FittedPlan, sample_for
+
+# An adapter and a sketch that were fitted on fewer rows a coordinate than this flatter those rows,
+# so a sample on them says nothing of any other.
+_ROWS_THAT_GENERALISE = 8
+
+# What a gate has not read of a score tends to be about this share of its bound, one way or the
+# other. Rows that the sample never saw get at least the margin which that implies.
+_UNREAD_SHARE = 0.06
 
 
 @dataclass(frozen=True)
-class Cascade(Plan):
-    """Widen only the candidates within a calibrated margin of the top k. Make one with `fit`.
+class Cascade(FittedPlan):
+    """Read on only for the candidates within a calibrated margin of the top k. Make one with `fit`.
 
-    At `widths[s]` a candidate goes on if its partial sum, plus `factors[s]` times the bound on the
-    rest of its score, reaches the k-th best partial sum. Survivors are scored at full width.
+    At each gate a candidate goes on if its sum so far, plus a factor times the bound on the rest of
+    its score, reaches the k-th best sum. Survivors are scored in full. A call that the sample
+    cannot vouch for runs as `Exact()`, and `explain` says why.
     """
 
-    space: Space
     k: int
     recall: float
+    # The gates for a back end that reads no planes, by the coordinates where they stand.
     widths: tuple[int, ...]
     factors: tuple[float, ...]
     whole_store: bool = False  # calibrated for `search`
+    # The gates on the sketch, by how many planes they have read.
+    planes: tuple[int, ...] = ()
+    plane_factors: tuple[float, ...] = ()
+    evidence: Evidence | None = None  # None if the sample could not have shown a loss
+
+    def __post_init__(self) -> None:
+        for stops, factors in (self.widths, self.factors), (self.planes, self.plane_factors):
+            for stop, factor in zip(stops, factors, strict=True):
+                whole_number("a gate's stop", stop, 1, _core.MAX_WIDTH)
+                checked_number("a gate's factor", factor, 0, 1000)
 
     @staticmethod
     def fit(
-        store: Any,
-        queries: Any,
-        candidates: Any = None,
+        store: BaseStore,
+        queries: Queries,
+        candidates: Ids | None = None,
         k: int = 10,
         recall: float = 0.99,
         *,
         widths: Sequence[int] | None = None,
         missing: Missing = "raise",
     ) -> Cascade:
-        """Find the smallest margin whose expected recall against `Exact()` meets the target.
+        """Find the cheapest gates whose expected recall against `Exact()` meets the target.
 
         Args:
             store: the store that the plan will run on.
@@ -48,22 +68,60 @@ class Cascade(Plan):
             candidates: their shortlists. Without any, the plan is calibrated for `search`.
             k: the k that the plan will run at.
             recall: the share of the exact top k to return, on average.
-            widths: where to gate. By default, at the ends of the sketch's first bands.
+            widths: gate at these coordinates of the fp16 rows, and not on the sketch.
             missing: as for `rerank`.
         """
-        from .calibration import fit_cascade
+        host, sample = sample_for(store, queries)
+        k = whole_number("k", k, 1, MAX_RESULTS)
+        remedy = ", or use Exact() for a recall of 1"
+        recall = checked_number("recall", recall, 0, 0.999999, remedy)
+        prefix, planes, evidence = calibrate(
+            host, sample, candidates, k, recall, widths, skips(missing)
+        )
+        return Cascade(host.traits.space, k, recall, *prefix, candidates is None, *planes, evidence)
 
-        return fit_cascade(store, queries, candidates, k, recall, widths, missing)
+    def program(self, traits: Traits, k: int, searching: bool) -> Program:
+        if doubt := self._doubt(traits, k, searching):
+            return exact_program(traits, doubt)
+        assert self.evidence is not None
+        least = 0.0
+        if traits.rows_written != self.evidence.rows_written:
+            least = _UNREAD_SHARE * NormalDist().inv_cdf(max(self.recall, 0.5))
+        on_planes = bool(self.planes) and traits.sketch is not None
+        stops = self.planes if on_planes else self.widths
+        factors = self.plane_factors if on_planes else self.factors
+        gates = [
+            Stage("sketch" if on_planes else "prefix", stop, "margin", max(factor, least))
+            for stop, factor in zip(stops, factors, strict=True)
+        ]
+        if not gates:
+            return exact_program(traits, "no margin met this Cascade's recall on its sample")
+        fewest, most = self.evidence.fewest, self.evidence.most
+        what = "documents to search" if searching else "candidates"
+        reason = (
+            f"this Cascade's sample vouches for {fewest} to {most} {what}; fit it on such calls"
+        )
+        last = Stage("whole", traits.space.width, "select")
+        return Program((*gates, last), None, (fewest, most), exact_program(traits, reason), reason)
 
-    @cached_property
-    def _native(self) -> _core.Plan:
-        return _core.Plan.cascade(self.widths, self.factors)
-
-    def _for(self, space: Space, k: int) -> Plan:
-        check_fitted_space(self, self.space, space)
+    def _doubt(self, traits: Traits, k: int, searching: bool) -> str | None:
+        """Why the sample says nothing of such a call, if it does not."""
+        if fault := self.misfit(traits.space):
+            return fault
         if k != self.k:
-            raise ValueError(
-                f"k={k} but this Cascade's recall holds at k={self.k}; "
-                f"pass k={self.k}, or call Cascade.fit with k={k}"
-            )
-        return self if self.widths else Exact()
+            return f"k={k} but this Cascade's recall holds at k={self.k}; fit one with k={k}"
+        if searching and not self.whole_store:
+            return "this Cascade was fitted on shortlists; fit one without candidates to search"
+        if self.whole_store and not searching:
+            return "this Cascade was fitted for search; fit one with candidates to rerank"
+        seen = self.evidence
+        if seen is None:
+            return "this Cascade has no record of a sample that could show a loss; fit it again"
+        if traits.sketch is not None and traits.sketch.fingerprint != seen.sketch:
+            return "the store has another sketch than this Cascade was fitted on; fit it again"
+        allowance = (
+            GROWTH * seen.rows if seen.rows >= _ROWS_THAT_GENERALISE * self.space.width else 0
+        )
+        if abs(traits.rows_written - seen.rows_written) > allowance:
+            return f"the store has changed since this Cascade saw {seen.rows} rows; fit it again"
+        return None

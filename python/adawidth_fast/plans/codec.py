@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from ..contract import Space
-from .base import Exact, Plan, Prefix
+from ..contract import Plan, Space, Traits
 from .cascade import Cascade
+from .cascade_fitting import Evidence
+from .fixed import Exact, Prefix
 from .router import Router
 
 _KINDS: dict[str, type[Plan]] = {kind.__name__: kind for kind in (Exact, Prefix, Cascade, Router)}
@@ -34,8 +35,12 @@ def decode_plan(data: bytes) -> Plan:
             values[name] = tuple(value) if isinstance(value, list) else value
         if "space" in values:
             values["space"] = Space(*values["space"])
+        if values.get("evidence"):
+            values["evidence"] = Evidence(*values["evidence"])
         plan = kind(**values)
-        plan._native  # noqa: B018 (building it checks the fields)
-    except (safetensors.SafetensorError, AttributeError, KeyError, TypeError) as error:
+        hash(plan)  # programs are cached by their plans
+        if isinstance(plan, Router):
+            plan.program(Traits(plan.space), 1, False).native  # noqa: B018 (checks the trees)
+    except (safetensors.SafetensorError, AttributeError, IndexError, KeyError, TypeError) as error:
         raise ValueError(f"not a plan that this version can read: {error!r}") from error
     return plan

@@ -4,26 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any
 
-from .. import _core
 from .._util.arrays import Array, Floats
 from .._util.checks import Missing
 from .._util.qrels import Qrels
-from ..contract import Space
-from .base import Plan, check_fitted_space
+from ..contract import BaseStore, Program, Queries, Stage, Traits, Trees, exact_program
+from ..ids import Ids
+from .fitted import FittedPlan
+from .router_fitting import fit_trees
 
 
 @dataclass(frozen=True, eq=False)
-class Router(Plan):
+class Router(FittedPlan):
     """Rank at `widths[0]`, and widen the queries that are predicted to gain. Make one with `fit`.
 
     Each later width has a sum of complete binary trees that predicts its gain in NDCG@10. A query
     takes the width whose gain most exceeds `price` times its extra coordinates, if any does.
     """
 
-    space: Space
     widths: tuple[int, ...]
     price: float
     mean_width: float  # as realised on the queries that it was fitted to
@@ -33,9 +31,9 @@ class Router(Plan):
 
     @staticmethod
     def fit(
-        store: Any,
-        queries: Any,
-        candidates: Any,
+        store: BaseStore,
+        queries: Queries,
+        candidates: Ids,
         qrels: Qrels | None = None,
         mean_width: float | None = None,
         *,
@@ -56,15 +54,16 @@ class Router(Plan):
             widths: the first stage's width and those to widen to; (64, 128, 256) by default.
             missing: as for `rerank`.
         """
-        from .routing import fit_router
+        space, trees, realised = fit_trees(
+            store, queries, candidates, qrels, mean_width, rho, widths, missing
+        )
+        return Router(space, trees.widths, trees.price, realised, *trees[2:])
 
-        return fit_router(store, queries, candidates, qrels, mean_width, rho, widths, missing)
-
-    @cached_property
-    def _native(self) -> _core.Plan:
-        forest = _core.Forest(self.features, self.thresholds, self.leaves)
-        return _core.Plan.router(self.widths, forest, self.price)
-
-    def _for(self, space: Space, k: int) -> Plan:
-        check_fitted_space(self, self.space, space)
-        return self
+    def program(self, traits: Traits, k: int, searching: bool) -> Program:
+        if fault := self.misfit(traits.space):
+            return exact_program(traits, fault)
+        if searching:
+            return exact_program(traits, "a Router is for shortlists, and cannot search a store")
+        first = Stage("prefix", self.widths[0], "route")
+        trees = Trees(self.widths, self.price, self.features, self.thresholds, self.leaves)
+        return Program((first, Stage("prefix", self.widths[-1], "select")), trees)

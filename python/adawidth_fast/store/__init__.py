@@ -1,7 +1,7 @@
-"""Rotated halfvec rows and their sketch, in memory and on disk."""
+"""The store that users hold, and its drift report."""
 
+from ..storage.merging import WriteConflict
 from .drift import Drift
-from .merging import WriteConflict
 from .store import Store
 
 __all__ = ["Drift", "Store", "WriteConflict"]

@@ -11,15 +11,17 @@ import numpy as np
 from .._util.arrays import Array
 from ..adapter import Adapter
 from ..api import explain, rerank, search
-from ..cpu import CpuBackend
+from ..contract import Plan, Prepared, Queries
 from ..evaluation import recall
-from ..plans import Cascade, Plan, Router
-from .encoder import leading_width, packed_share
-from .snapshot import Snapshot
+from ..ids import Ids
+from ..plans import Cascade, Router
+from ..storage.encoding import leading_width, packed_share
+from ..storage.snapshot import Snapshot
 
 _SAMPLE_ROWS = 8192
 _FEWEST_ROWS = 200
 _MINED_DEPTH = 500
+_EXPLAINED_SEARCHES = 4
 _STANDARD_ERRORS = 3  # a plan that still suits is then flagged about once in several hundred
 _WIDTH_TOLERANCE = 0.05
 
@@ -33,6 +35,8 @@ class PlanDrift:
     mean_width: float
     target: float | None
     ok: bool
+    as_exact: float  # the share of the queries that the plan could not vouch for
+    reason: str  # why
 
 
 @dataclass(frozen=True)
@@ -82,16 +86,8 @@ class Drift:
         return "\n".join([*lines, *(self.findings or ["No drift found."])])
 
 
-class _Frozen(CpuBackend):
-    """One snapshot for all of a report's calls."""
-
-    def __init__(self, view: Snapshot) -> None:
-        self._view, self._space = view, view.encoder.space
-
-
-def measure_drift(view: Snapshot, queries: Any, candidates: Any, k: int) -> Drift:
-    """`queries` are prepared, or None."""
-    catalog, at_build = view.catalog, view.encoder.packed_share
+def measure_drift(view: Snapshot, queries: Queries | None, candidates: Ids | None, k: int) -> Drift:
+    catalog, at_build = view.catalog, view.encoding.packed_share
     now, newest, refitted = _shares(view)
     findings = []
     if now is not None and newest is not None and refitted is not None:
@@ -106,74 +102,95 @@ def measure_drift(view: Snapshot, queries: Any, candidates: Any, k: int) -> Drif
             )
     if 4 * catalog.live < 3 * catalog.size:
         findings.append("Over a quarter of the rows are removed; call store.compact() and save.")
-    exact_width, plans = None, {}
+    if not view.encoding.is_current:
+        findings.append("The store is in an earlier format, and slower; run `adawidth upgrade`.")
+    exact_width, plans, count = None, {}, 0
     if queries is not None:
-        store = _Frozen(view)
-        if candidates is None:
-            candidates = search(queries, store, max(_MINED_DEPTH, k)).ids
-        exact_width = float(np.mean(_widths(store, queries, candidates, k, None)))
+        asked = queries if isinstance(queries, Prepared) else view.prepare(queries, 0)
+        if asked.values.ndim != 2 or not (count := len(asked)):
+            raise ValueError(
+                "queries is empty or one vector; pass a few hundred recent ones, or None"
+            )
+        mined = _mined(view, asked, max(_MINED_DEPTH, k)) if candidates is None else candidates
+        exact_width = float(explain(asked, view, mined, k, missing="skip").mean_width.mean())
         plans = {
-            name: _judge(plan, store, queries, candidates, k) for name, plan in view.plans.items()
+            name: _judge(plan, view, asked, candidates, mined, k)
+            for name, plan in view.plans.items()
         }
-        findings += [
-            f"plans[{name!r}] misses its target; call {plan.kind}.fit on recent queries."
-            for name, plan in plans.items()
-            if not plan.ok
-        ]
+    for name, plan in view.plans.items():
+        judged = plans.get(name)
+        if doubt := _doubt(plan, view, k) or (judged and judged.as_exact > 0.5 and judged.reason):
+            findings.append(f"plans[{name!r}] runs as Exact: {doubt}.")
+        elif judged and not judged.ok:
+            remedy = f"call {judged.kind}.fit on recent queries"
+            findings.append(f"plans[{name!r}] misses its target; {remedy}.")
     return Drift(
         rows=catalog.live,
         removed_rows=catalog.size - catalog.live,
-        leading_width=leading_width(view.encoder.width),
+        leading_width=leading_width(view.encoding.width),
         share_at_build=at_build,
         share_now=now,
         share_of_newest=newest,
         share_after_refit=refitted,
-        queries=0 if queries is None else len(queries),
+        queries=count,
         exact_mean_width=exact_width,
         plans=plans,
         findings=findings,
     )
 
 
-def sample_of(view: Snapshot, rows: Array, size: int) -> Array:
-    """At most `size` of these rows, in a seeded random order."""
-    chosen = np.random.default_rng(0).choice(len(rows), min(size, len(rows)), replace=False)
-    return view.columns["rows"].take(rows[chosen])
-
-
 def _shares(view: Snapshot) -> tuple[float | None, ...]:
     live = view.catalog.live_rows
-    sample = sample_of(view, live, _SAMPLE_ROWS)
+    sample = view.sample(live, _SAMPLE_ROWS)
     if np.count_nonzero(sample.any(axis=1)) < _FEWEST_ROWS:
         return None, None, None
     # Judged on rows that it has not seen, since a fit flatters its own sample.
     seen, unseen = np.array_split(sample, 2)
-    refit = Adapter.fit(seen, reflections=leading_width(view.encoder.width))
-    newest = sample_of(view, live[-len(live) // 10 :], _SAMPLE_ROWS)
+    refit = Adapter.fit(seen, reflections=leading_width(view.encoding.width))
+    newest = view.sample(live[-len(live) // 10 :], _SAMPLE_ROWS)
     return packed_share(sample), packed_share(newest), packed_share(refit.transform(unseen))
 
 
-def _widths(store: _Frozen, queries: Any, candidates: Any, k: int, plan: Plan | None) -> Array:
-    return np.asarray(explain(queries, store, candidates, k, plan=plan, missing="skip").mean_width)
+def _mined(view: Snapshot, queries: Prepared, depth: int) -> Array:
+    return search(queries, view, depth).ids
 
 
-def _judge(plan: Plan, store: _Frozen, queries: Any, candidates: Any, k: int) -> PlanDrift:
-    k = plan.k if isinstance(plan, Cascade) else k
+def _doubt(plan: Plan, view: Snapshot, k: int) -> str:
+    """Why a fitted plan runs as `Exact` whatever the queries, if it does."""
+    searching = isinstance(plan, Cascade) and plan.whole_store
+    program = plan.program(view.traits, plan.k if isinstance(plan, Cascade) else k, searching)
+    program = program.for_depth(view.catalog.live) if searching else program
+    return program.reason if program.is_exact else ""
 
-    def hits(chosen: Plan | None) -> Any:
-        if isinstance(plan, Cascade) and plan.whole_store:
-            return search(queries, store, k, plan=chosen).ids
-        return rerank(queries, store, candidates, k, plan=chosen, missing="skip").ids
 
-    recalls, widths = recall(hits(plan), hits(None)), _widths(store, queries, candidates, k, plan)
+def _judge(
+    plan: Plan, view: Snapshot, queries: Prepared, given: Ids | None, mined: Ids, k: int
+) -> PlanDrift:
+    searching, candidates = isinstance(plan, Cascade) and plan.whole_store, mined
+    if isinstance(plan, Cascade):
+        k = plan.k
+        if given is None and plan.evidence and not searching:  # as deep as it was fitted for
+            candidates = _mined(view, queries, 2 * plan.evidence.fewest)
+
+    def hits(chosen: Plan | None) -> Array:
+        if searching:
+            return search(queries, view, k, plan=chosen).ids
+        return rerank(queries, view, candidates, k, plan=chosen, missing="skip").ids
+
+    recalls = recall(hits(plan), hits(None))
+    if searching:  # which reads every row, so a few queries must do
+        cost = explain(queries[:_EXPLAINED_SEARCHES], view, None, k, plan=plan)
+    else:
+        cost = explain(queries, view, candidates, k, plan=plan, missing="skip")
+    widths, as_exact = np.asarray(cost.mean_width), float(np.asarray(cost.as_exact).mean())
     target, ok = None, True
     if isinstance(plan, Cascade):
         target, ok = plan.recall, recalls.mean() + _noise(recalls) >= plan.recall
     elif isinstance(plan, Router):
         target = plan.mean_width
         ok = abs(widths.mean() - target) <= _WIDTH_TOLERANCE * target + _noise(widths)
-    kind = type(plan).__name__
-    return PlanDrift(kind, float(recalls.mean()), float(widths.mean()), target, bool(ok))
+    means = float(recalls.mean()), float(widths.mean())
+    return PlanDrift(type(plan).__name__, *means, target, bool(ok), as_exact, cost.reason)
 
 
 def _noise(values: Array) -> float:

@@ -2,31 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, MutableMapping
-from typing import Any
+from collections.abc import Iterable, MutableMapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from .._util.arrays import Array, Rows
-from .._util.checks import Metric, Missing, skips, thread_count
+from .._util.arrays import Array, Rows, Vectors
+from .._util.checks import Metric, Missing, skips
 from .._util.files import PathLike
+from .._util.matrices import Documents
 from ..adapter import Adapter
-from ..contract import Prepared
-from ..plans import Plan
-from ..plans.fitting import prepare_sample
-from .building import Build, check_count
-from .commit import committing
+from ..contract import Plan, Queries
+from ..ids import Ids, as_new_ids, as_sequence
+from ..ids.keys import is_one_id
+from ..storage.building import Build, check_count
+from ..storage.commit import Commit
+from ..storage.encoding import BODY, rows_at_once
+from ..storage.manifest import VERSION, Manifest, new_token
+from ..storage.named_plans import NamedPlans
+from ..storage.saved import SavedStore, as_folder
+from ..storage.snapshot import Snapshot, extended, filled
+from ..storage.source import Source, stored_sample
+from ..storage.state import State
+from ..storage.writing import Descent
 from .drift import Drift, measure_drift
-from .keys import IdKind, as_new_ids, as_sequence
-from .manifest import VERSION, new_token
-from .plans import Plans
-from .saved import SavedStore, as_folder
-from .snapshot import Snapshot, extended
-from .source import Source, stored_sample
+
+if TYPE_CHECKING:
+    import torch
+
+    from ..gpu import CudaStore
 
 
 class Store(SavedStore):
-    """Documents, rotated and kept as fp16, with an int8 sketch that makes reranking cheap.
+    """Documents, rotated and kept as fp16, with a sketch that makes scoring them cheap.
 
     Make one with `build` or `open`. Each call reads one snapshot, whatever other threads add or
     remove meanwhile. Changes reach the disk when you `save`.
@@ -35,11 +45,11 @@ class Store(SavedStore):
     @classmethod
     def build(
         cls,
-        docs: Any,
+        docs: Documents | Iterable[Vectors],
         *,
         metric: Metric = "ip",
         adapter: Adapter | None = None,
-        ids: Any = None,
+        ids: Ids | None = None,
         width: int | None = None,
         sketch: bool = True,
         path: PathLike | None = None,
@@ -48,141 +58,106 @@ class Store(SavedStore):
         """Rotate documents into a new store.
 
         Args:
-            docs: a matrix (NumPy, a memmap or torch), or an iterable of such batches.
-            metric: "ip" or "cosine".
+            docs: a matrix, a column of vectors, or an iterable of such batches.
+            metric: "ip", "cosine" or "l2".
             adapter: by default the closed form, fitted on a sample of a matrix or on the first
                 batches of a stream.
-            ids: a distinct string or non-negative integer for each row. By default, its number.
+            ids: a distinct string, UUID or non-negative integer for each row, or else its number.
             width: keep only so many of the rotated coordinates.
             sketch: False saves a byte a coordinate, and makes `Exact` slower.
             path: stream into this folder in bounded memory, in place of a store that is there.
             progress: show a bar. By default, for a long build on a terminal.
         """
-        return cls._made(
-            lambda: Build.of(docs, metric, adapter, ids, width, sketch, progress), path
-        )
 
-    @classmethod
-    def _made(cls, start: Callable[[], Build], path: PathLike | None) -> Store:
+        def start() -> Build:
+            return Build.of(docs, metric, adapter, ids, width, sketch, progress)
+
         if path is None:
-            return cls(start().in_memory())
-        with committing(as_folder(path)) as commit:
-            commit.publish(start().into(commit, new_token()))
+            return cls(State(start().in_memory(), only_built=True))
+        with Commit(as_folder(path)) as commit:
+            commit.publish(start().into(commit, Descent.after(None, new_token())))
             return cls.open(path)
-
-    def __len__(self) -> int:
-        return self._view.catalog.live
-
-    def __contains__(self, doc: Any) -> bool:
-        try:
-            return bool(np.ndim(doc) == 0 and _rows_of(self._view, [doc], "skip")[0] >= 0)
-        except (IndexError, TypeError, ValueError):
-            return False
 
     def __repr__(self) -> str:
         place = f", path={str(self.path)!r}" if self.path else ""
         return f"Store({len(self)} x {self.width}, metric={self.metric!r}{place})"
 
     @property
-    def adapter(self) -> Adapter:
-        return self._view.encoder.adapter
-
-    @property
-    def dim(self) -> int:
-        """The dimension of queries, and of documents before they are stored."""
-        return self.adapter.dim
-
-    @property
     def plans(self) -> MutableMapping[str, Plan]:
-        """Plans by name, saved with the store. One that does not suit it is refused."""
-        return Plans(self)
+        """Plans by name, saved with the store. One that was fitted on another is refused."""
+        return NamedPlans(lambda: self.backend, self.edit)
 
-    @property
-    def ids(self) -> Array:
-        """The ids of the documents, in the order of `vectors()`."""
-        return self._view.catalog.live_ids
-
-    @property
-    def id_kind(self) -> IdKind:
-        """What the ids are: "rows" (row numbers), "integers" or "strings"."""
-        return self._view.catalog.kind
-
-    def rows(self, ids: Any, *, missing: Missing = "raise") -> Rows:
+    def rows(self, ids: Ids, *, missing: Missing = "raise") -> Rows:
         """Where documents stand in `store.ids` and `store.vectors()`; -1 for padding."""
-        view = self._view
+        view = self.backend
         rows = _rows_of(view, ids, missing)
-        if view.removed is not None:
+        if view.catalog.removed is not None:
             rows = np.where(rows < 0, -1, np.searchsorted(view.catalog.live_rows, rows))
-        return rows[0] if np.isscalar(ids) else rows
+        return rows[0] if is_one_id(ids) else rows
 
-    def vectors(self, ids: Any = None) -> Array:
-        """The stored fp16 rows, in the adapter's coordinates: all, or those of `ids`.
+    def vectors(self, ids: Ids | None = None, *, dtype: DTypeLike = np.float16) -> Array:
+        """A copy of the stored rows, in the adapter's coordinates: all, or those of `ids`.
 
-        Padding among `ids` gives a row of zeros.
+        Padding among `ids` gives a row of zeros. The leading coordinates are stored with more bits
+        than fp16 has, so pass `dtype=numpy.float32` for exactly the values that are scored.
         """
-        view = self._view
-        column = view.columns["rows"]
-        if ids is None:
-            return column.whole() if view.removed is None else column.take(view.catalog.live_rows)
-        rows = _rows_of(view, ids, "raise")
-        vectors = np.zeros((*rows.shape, view.encoder.width), np.float16)
-        vectors[rows >= 0] = column.take(rows[rows >= 0])
-        return vectors[0] if np.isscalar(ids) else vectors
+        view = self.backend
+        encoding = view.encoding
+        if np.dtype(dtype).kind != "f":
+            raise TypeError(f"dtype={dtype!r} is not a float type; pass float16 or float32")
+        rows = view.catalog.live_rows if ids is None else _rows_of(view, ids, "raise")
+        read = encoding.halves if np.dtype(dtype) == np.float16 else encoding.values
+        vectors = np.zeros((rows.size, encoding.width), dtype)
+        places, step = np.flatnonzero(rows >= 0), rows_at_once(encoding.width)
+        for first in range(0, len(places), step):
+            part = places[first : first + step]
+            vectors[part] = read(view.stored(rows.ravel()[part], once=ids is None))
+        vectors = vectors.reshape(*rows.shape, encoding.width)
+        return vectors[0] if is_one_id(ids) else vectors
 
-    def prepare(self, queries: Any, *, threads: int | None = None) -> Prepared:
-        """Rotate queries once, for several calls."""
-        encoder = self._view.encoder
-        rotated = encoder.adapter.rotate(queries, "queries", encoder.width, thread_count(threads))
-        return Prepared(rotated, encoder.space)
-
-    def add(self, docs: Any, ids: Any = None) -> Array:
+    def add(self, docs: Documents | Iterable[Vectors], ids: Ids | None = None) -> Array:
         """Append documents, replacing those whose id is present, and return their ids.
 
         A store without ids of its own gives them the next row numbers. On an error nothing is
         added. `docs` is one vector, a matrix or an iterable of batches.
         """
-        source = Source(docs, one_vector=True)
-        ids = None if ids is None else as_new_ids(ids)
+        source, listed = Source(docs, one_vector=True), None if ids is None else as_new_ids(ids)
         with self._lock:
-            view = self._view
-            encoder, catalog = view.encoder, view.catalog.suited_to(ids)
-            if ids is None and catalog.kind != "rows":
-                raise ValueError(
-                    f"this store's ids are {catalog.kind}; pass ids=, one for each row"
-                )
-            if not catalog.size and source.count:
-                encoder = encoder.scaled_for(stored_sample(encoder, source.sample()))
-            columns = extended(view.columns, source.chunks(encoder, view.norms), source.count)
-            count = len(columns["rows"]) - catalog.size
-            check_count(count, count if ids is None else len(ids))
-            grown = catalog.with_numbers(count) if ids is None else catalog.with_ids(ids)
-            added = grown.to_ids(np.arange(catalog.size, grown.size))
-            if count:
-                self._edit(view.changed(encoder=encoder, columns=columns, catalog=grown), added)
-            return added.copy()
+            size = self._settled().view.catalog.size
+            self.edit(lambda view: _with_documents(view, source, listed))
+            catalog = self.backend.catalog
+            return catalog.to_ids(np.arange(size, catalog.size))
 
-    def remove(self, ids: Any, *, missing: Missing = "raise") -> int:
+    def remove(self, ids: Ids, *, missing: Missing = "raise") -> int:
         """Remove documents, and return how many. An unknown id raises, unless missing="skip"."""
+
+        def without(view: Snapshot) -> Snapshot:
+            catalog = view.catalog.without(_rows_of(view, ids, missing))
+            return view if catalog is view.catalog else view.changed(catalog=catalog)
+
         with self._lock:
-            view = self._view
-            rows = _rows_of(view, ids, missing)
-            catalog = view.catalog.without(rows)
-            self._edit(view.changed(catalog=catalog), view.catalog.to_ids(rows[rows >= 0]))
-            return view.catalog.live - catalog.live
+            before = self._settled().view.catalog.live
+            self.edit(without)
+            return before - len(self)
 
     def compact(self) -> None:
         """Give up the space of removed and replaced rows. Ids and results stay as they are.
 
-        The next `save` rewrites the store's files. An opened store is compacted only then, so
-        that its rows never have to fit in memory.
+        A saved store is compacted by its next `save`, so that its rows never have to fit in
+        memory. That also moves a store of an earlier release to today's format.
         """
         with self._lock:
-            if self._view.removed is not None:
-                self._rewrite_due = True
-                if not self._is_mapped:
-                    self._publish(self._view.compacted())
+            state = self._settled()
+            if state.view.catalog.removed is None and not state.upgrade_due:
+                return
+            if state.base is None:
+                self._enter(replace(state, view=state.view.rewritten()))
+            else:
+                self._enter(replace(state, rewrite_due=True))
 
-    def drift(self, queries: Any = None, candidates: Any = None, k: int = 10) -> Drift:
+    def drift(
+        self, queries: Queries | None = None, candidates: Ids | None = None, k: int = 10
+    ) -> Drift:
         """Report whether the adapter still suits the rows, and the plans a sample of queries.
 
         Pass the shortlists that the service would see, since plans promise nothing on others.
@@ -190,72 +165,105 @@ class Store(SavedStore):
         """
         if queries is None and candidates is not None:
             raise ValueError("candidates were given without queries; pass both, or neither")
-        if queries is not None and not len(queries := prepare_sample(self, queries)):
-            raise ValueError("queries is empty; pass a few hundred recent queries, or None")
-        return measure_drift(self._view, queries, candidates, k)
+        return measure_drift(self.backend, queries, candidates, k)
 
     def refit(
         self,
-        queries: Any = None,
+        queries: Vectors | None = None,
         *,
         adapter: Adapter | None = None,
         path: PathLike | None = None,
         progress: bool | None = None,
+        overwrite: bool = False,
     ) -> Store:
         """Return a new store of the same documents and ids, under an adapter that suits them now.
 
-        Fitted plans are left behind. The rows are rounded to fp16 a second time.
+        Fitted plans run as `Exact` until they are fitted again. The rows are rounded a second time.
 
         Args:
             queries: typical queries, as for `Adapter.fit`.
             adapter: use this one instead of fitting.
             path: stream into this folder. With `store.path`, the store itself is refitted in
                 one commit, which other processes pick up with `refresh`.
+            overwrite: as for `save`.
         """
-        if path is None or not self._is_home(as_folder(path)):
-            self._verify_mapped()
-            return self._made(lambda: Build.refitting(self._view, queries, adapter, progress), path)
-        with self._lock, committing(as_folder(path)) as commit:
-            home = self._home_to_continue(commit, overwrite=False)
-            self._verify_mapped()
-            build = Build.refitting(self._view, queries, adapter, progress)
-            manifest = build.into(commit, home.manifest.lineage if home else new_token())
-            self._finish(commit, manifest, as_folder(path), None)
-        return self
 
-    def to(self, device: Any) -> Any:
+        def write(commit: Commit, view: Snapshot, descent: Descent) -> Manifest:
+            return Build.refitting(view, queries, adapter, progress).into(commit, descent)
+
+        with self._lock:
+            state = self._settled()
+            if path is not None:
+                folder = as_folder(path)
+                self._commit(folder, overwrite, True, write)
+                return self if self._is_home(folder) else self.open(folder)
+        self.verify()
+        view = Build.refitting(state.view, queries, adapter, progress).in_memory()
+        superseded = frozenset([state.base.manifest.commit] if state.base else [])
+        only_built = state.only_built and state.base is None
+        return type(self)(State(view, only_built=only_built, superseded=superseded))
+
+    def to(
+        self, device: str | int | torch.device, *, rows: Literal["device", "host"] = "device"
+    ) -> Store | CudaStore:
         """A copy of the store on a CUDA device, or the store itself for "cpu"."""
         if str(device) == "cpu":
             return self
-        from ..gpu import CudaStore
+        from ..gpu import CudaStore  # loads torch and Triton
 
         return CudaStore(self, device)
 
     def info(self) -> dict[str, Any]:
-        """What the store holds, as plain values."""
-        view = self._view
-        encoder, catalog = view.encoder, view.catalog
+        """What the store holds, and where, as plain values."""
+        state = self._state
+        view, base = state.view, state.base
+        encoding, catalog = view.encoding, view.catalog
         size = sum(column.nbytes for column in (*view.columns.values(), *catalog.columns.values()))
         size += sum(table.lines.nbytes for table in catalog.tables)
+        on_disk = {
+            name: column.saved.nbytes for name, column in view.columns.items() if column.file
+        }
         return {
             "path": str(self.path) if self.path else None,
-            "format_version": VERSION,
+            "format_version": base.manifest.version if base else VERSION,
+            "upgrade_due": state.upgrade_due,
             "rows": catalog.live,
             "removed_rows": catalog.size - catalog.live,
-            "dim": encoder.adapter.dim,
-            "width": encoder.width,
-            "metric": encoder.metric,
+            "dim": encoding.adapter.dim,
+            "width": encoding.width,
+            "metric": encoding.metric,
             "ids": catalog.kind,
-            "sketch": view.sketch is not None,
-            "private_band": self._private_band,
-            "adapter": encoder.adapter.fingerprint,
-            "reflections": encoder.adapter.reflections,
+            "sketch": encoding.sketch is not None,
+            "private_band": bool(base and base.private),
+            "adapter": encoding.adapter.fingerprint,
+            "reflections": encoding.adapter.reflections,
             "plans": {name: type(plan).__name__ for name, plan in view.plans.items()},
+            "rows_in": "disk" if on_disk else "memory",
+            "on_disk": list(on_disk),
             "bytes": size,
-            "bytes_per_coordinate": size / (catalog.live * encoder.width) if catalog.live else 0.0,
+            "bytes_in_memory": size - sum(on_disk.values()),
+            "bytes_per_coordinate": size / (catalog.live * encoding.width) if catalog.live else 0.0,
         }
 
 
-def _rows_of(view: Snapshot, ids: Any, missing: Missing) -> Rows:
+def _with_documents(view: Snapshot, source: Source, ids: Any) -> Snapshot:
+    encoding, columns, catalog = view.encoding, view.columns, view.catalog.suited_to(ids)
+    if ids is None and catalog.kind != "rows":
+        raise ValueError(f"this store's ids are {catalog.kind}; pass ids=, one for each row")
+    if not catalog.size:  # the first rows are the first sample that the sketch can be fitted on
+        encoding = encoding.renewed()
+        encoding = encoding.fitted(stored_sample(encoding, source.sample()))
+        columns = filled(encoding, [], 0)
+    columns = extended(columns, source.chunks(encoding), source.count)
+    count = len(columns[BODY]) - catalog.size
+    check_count(count, count if ids is None else len(ids))
+    if not count:
+        return view
+    catalog = catalog.with_numbers(count) if ids is None else catalog.with_ids(ids)
+    written = view.rows_written + count
+    return view.changed(encoding=encoding, columns=columns, catalog=catalog, rows_written=written)
+
+
+def _rows_of(view: Snapshot, ids: Ids, missing: Missing) -> Rows:
     skip = skips(missing)
     return view.catalog.to_rows(as_sequence(ids, "ids"), skip, "ids")

@@ -1,0 +1,332 @@
+// A search is many small tasks: a chunk of rows for a tile of queries. Threads take them in the
+// order of the rows, so the store is read once, and share each query's threshold as it rises.
+#include "search.h"
+
+#include <atomic>
+#include <mutex>
+#include <stdexcept>
+
+#include "parallel.h"
+#include "ranker.h"
+#include "scanner.h"
+
+namespace adawidth {
+namespace {
+
+constexpr size_t kQueriesInTile = 126;
+constexpr size_t kQueriesInPass = 8 * kQueriesInTile;
+constexpr size_t kHitsInPass = 1 << 21;  // queries times k, which bounds a pass's memory
+
+// What is known of one query so far.
+struct Hunt {
+  Query query;
+  std::vector<int64_t> excluded;
+  std::atomic<float> floor;  // of the first stage's gate
+
+  std::mutex lock;        // guards the rest
+  TopK best;              // by score, or under a margin by the first stage's sums
+  std::vector<Hit> pool;  // under a margin, rows that passed, by the gate's value; or range results
+};
+
+struct Worker {
+  Scanner scanner;
+  Ranker ranker;
+};
+
+struct Hunts {
+  std::vector<std::unique_ptr<Hunt>> each;
+};
+
+// One pass over the rows, for some of a batch's queries.
+class Pass {
+ public:
+  Pass(const Corpus& corpus, const Program& program, const Batch& batch, const Filter& filter,
+       size_t k)
+      : corpus_(corpus),
+        program_(program),
+        batch_(batch),
+        filter_(filter),
+        k_(k),
+        rows_(filter.allowed ? filter.allowed_count : corpus.size),
+        has_margin_(program.stages[0].rule == Rule::kMargin),
+        pool_limit_(std::max<size_t>(1 << 14, 64 * k)) {}
+
+  // Collects every row from `floor` up in the pools, instead of the best k.
+  void collect_range(float floor, size_t limit) {
+    range_floor_ = floor;
+    range_limit_ = limit;
+  }
+
+  // Calls use(i, hunt, worker) for each query i, once all rows have been seen.
+  template <class Use>
+  void run(Use use);
+
+  // Under a margin: takes the rows that pass the final gate through the later stages.
+  const TopK& finish_pool(Hunt& hunt, Worker& worker, size_t query) const;
+
+ private:
+  void start(Hunt* const* hunts, size_t first, size_t count) const;
+  std::vector<Chunk> chunks(size_t queries) const;
+  void run_task(Chunk chunk, Hunt* const* hunts, size_t count, Worker& worker);
+  void pool_survivors(Hunt& hunt, Shortlist& shortlist) const;
+  void trim_pool(Hunt& hunt) const;
+  void rank_survivors(Hunt& hunt, Ranker& ranker, size_t first_stage);
+  void adapt(size_t scanned_stage, double share_of_hits, size_t queries);
+
+  const Corpus& corpus_;
+  const Program& program_;
+  const Batch& batch_;
+  const Filter& filter_;
+  const size_t k_, rows_;
+  const bool has_margin_;
+  const size_t pool_limit_;
+  float range_floor_ = kNoScore;
+  std::optional<size_t> range_limit_;
+  std::atomic<size_t> range_total_{0};
+  std::atomic<size_t> scanned_stage_{0};
+};
+
+void Pass::start(Hunt* const* hunts, size_t first, size_t count) const {
+  Query* queries[kRotatedAtOnce];
+  for (size_t q = 0; q < count; ++q) queries[q] = &hunts[q]->query;
+  batch_.load(corpus_, program_, first, count, queries);
+  for (size_t q = 0; q < count; ++q) {
+    Hunt& hunt = *hunts[q];
+    // Threads share the query, so all that it works out on demand is asked for now.
+    hunt.query.tail_norm(0);
+    for (const Stage& stage : program_.stages) {
+      if (stage.source == Source::kPrefix && stage.rule != Rule::kSelect)
+        hunt.query.tail_norm(stage.stop);
+      for (size_t plane = stage.stop > 1; stage.source == Source::kSketch && plane < stage.stop;
+           ++plane)
+        hunt.query.plane(plane);
+    }
+    const Matrix& excluded = filter_.excluded;
+    hunt.excluded.resize(excluded.rows ? excluded.columns : 0);
+    for (size_t j = 0; j < hunt.excluded.size(); ++j)
+      hunt.excluded[j] =
+          load<int64_t>(excluded.row(first + q) + ptrdiff_t(j) * excluded.column_stride);
+    std::sort(hunt.excluded.begin(), hunt.excluded.end());
+    hunt.floor = range_floor_;
+    hunt.best.reset(k_);
+    hunt.pool.clear();
+  }
+}
+
+// The first chunks are small, so that few rows are read before there is a useful threshold.
+std::vector<Chunk> Pass::chunks(size_t queries) const {
+  const Stage& stage = program_.stages[0];
+  // A tile's hits should find their chunk in the L2 cache.
+  const size_t cached = stage.source != Source::kSketch ? 512 : stage.stop == 1 ? 16384 : 4096;
+  const size_t least = round_up(range_limit_ ? cached : std::max<size_t>(512, 4 * k_), kScanRows);
+  const size_t most = std::max(least, queries > 4 ? cached : 16384);
+  // Only a chunk that straddles the saved and the added rows, or that ends raggedly, is slower.
+  const size_t saved = filter_.allowed ? rows_ : std::min(rows_, corpus_.bodies.saved_rows);
+  std::vector<Chunk> found;
+  for (size_t begin = 0; begin < rows_; begin = found.back().end) {
+    size_t size = std::min(std::clamp(begin, least, most), (begin < saved ? saved : rows_) - begin);
+    if (size > kScanRows && !filter_.allowed) size -= size % kScanRows;
+    found.push_back({begin, begin + size});
+  }
+  return found;
+}
+
+template <class Use>
+void Pass::run(Use use) {
+  batch_.check(corpus_);
+  program_.check(corpus_);
+  if (k_ == 0 || program_.router) throw std::invalid_argument("search needs a k, and no router");
+  const size_t total = batch_.queries.rows, threads = batch_.threads;
+  if (filter_.excluded.rows && filter_.excluded.rows != total)
+    throw std::invalid_argument("exclude needs one list for each query");
+  for (size_t i = 0; i < filter_.allowed_count; ++i)
+    if (uint64_t(filter_.allowed[i]) >= corpus_.size)
+      throw std::out_of_range("allow has a bad row");
+  const size_t held = range_limit_ ? 1 : std::min(k_, rows_ + 1);
+  const size_t most = std::min(total, std::clamp<size_t>(kHitsInPass / held, 1, kQueriesInPass));
+  const bool scans = program_.stages[0].source == Source::kSketch;
+  const bool large = held > 4096;
+
+  with_scratch<Hunts>(large || most > 16, [&](Hunts& kept) {
+    while (kept.each.size() < most) kept.each.push_back(std::make_unique<Hunt>());
+    std::vector<Hunt*> hunts;
+    for (const auto& hunt : kept.each) hunts.push_back(hunt.get());
+    for (size_t first = 0; first < total; first += most) {
+      const size_t count = std::min(most, total - first);
+      const size_t groups = round_up(count, kRotatedAtOnce) / kRotatedAtOnce;
+      parallel_for(groups, threads, 16.0 * corpus_.width(), [&](size_t begin, size_t end) {
+        for (size_t q = begin * kRotatedAtOnce; q < end * kRotatedAtOnce; q += kRotatedAtOnce)
+          start(&hunts[q], first + q, std::min(kRotatedAtOnce, count - q));
+      });
+
+      const std::vector<Chunk> parts = chunks(count);
+      const size_t tiles = round_up(count, kQueriesInTile) / kQueriesInTile;
+      const size_t tasks = parts.size() * tiles;
+      const double nanoseconds = double(rows_) * (scans ? 0.3 * (count + 1) : 4.0 * count);
+      const auto run_tasks = [&](size_t task, size_t) {
+        const size_t begin = task % tiles * count / tiles, end = (task % tiles + 1) * count / tiles;
+        with_scratch<Worker>(large, [&](Worker& worker) {
+          run_task(parts[task / tiles], &hunts[begin], end - begin, worker);
+        });
+      };
+      if (tasks) parallel_for(tasks, threads, nanoseconds / tasks, run_tasks, 1);
+
+      parallel_for(count, threads, has_margin_ ? 3000 : 20.0 * held, [&](size_t begin, size_t end) {
+        with_scratch<Worker>(large, [&](Worker& worker) {
+          for (size_t q = begin; q < end; ++q) use(first + q, *hunts[q], worker);
+        });
+      });
+    }
+  });
+}
+
+void Pass::run_task(Chunk chunk, Hunt* const* hunts, size_t count, Worker& worker) {
+  const size_t scanned = scanned_stage_;
+  const Stage& stage = program_.stages[scanned];
+  Scanner& scanner = worker.scanner;
+  scanner.start(corpus_, filter_, chunk);
+  bool in_scan[kQueriesInTile];
+  for (size_t q = 0; q < count; ++q) {
+    const float floor = hunts[q]->floor;
+    in_scan[q] = stage.source == Source::kSketch && floor != kNoScore;
+    if (in_scan[q]) scanner.add(hunts[q]->query, stage.stop, stage.factor, floor - kUnderflow);
+  }
+  scanner.scan();
+  Shortlist& shortlist = worker.ranker.shortlist();
+  size_t scans = 0, hits = 0;
+  for (size_t q = 0; q < count; ++q) {
+    if (in_scan[q]) {
+      scanner.take_hits(scans++, hunts[q]->excluded, shortlist);
+      hits += shortlist.size();
+    } else {
+      scanner.take_all(hunts[q]->excluded, shortlist);
+    }
+    if (shortlist.size() == 0) continue;
+    if (has_margin_) {
+      pool_survivors(*hunts[q], shortlist);
+    } else {
+      rank_survivors(*hunts[q], worker.ranker, scanned);
+    }
+  }
+  if (scans && !has_margin_ && (chunk.begin >= 256 * k_ || range_limit_))
+    adapt(scanned, double(hits) / (scans * chunk.size()), count);
+}
+
+// An exact result does not depend on how many planes are scanned, so that follows the hits.
+void Pass::adapt(size_t scanned, double share_of_hits, size_t queries) {
+  // About what a hit costs, over what scanning a row's next plane does.
+  const double ratio = queries > 4 ? 12 : 3;
+  const bool can_deepen = program_.stages[scanned + 1].source == Source::kSketch;
+  if (share_of_hits * ratio > 1 && can_deepen) scanned_stage_ = scanned + 1;
+  if (share_of_hits * ratio < 0.02 && scanned > 0) scanned_stage_ = scanned - 1;
+}
+
+void Pass::rank_survivors(Hunt& hunt, Ranker& ranker, size_t first_stage) {
+  ranker.start(corpus_, program_, hunt.query, k_, nullptr, hunt.floor, first_stage);
+  ranker.finish();
+  const TopK& found = ranker.best();
+  if (found.size() == 0) return;
+  const std::lock_guard guard(hunt.lock);
+  if (range_limit_) {
+    if ((range_total_ += found.size()) > *range_limit_) throw std::length_error("too many results");
+    hunt.pool.insert(hunt.pool.end(), found.hits(), found.hits() + found.size());
+  } else {
+    hunt.best.offer(found);
+    hunt.floor = hunt.best.threshold();
+  }
+}
+
+// A margin's gate is final only when all rows have been seen, so those that pass for now are kept.
+// The result then depends neither on the order of the tasks nor on the batch.
+void Pass::pool_survivors(Hunt& hunt, Shortlist& shortlist) const {
+  const Stage& stage = program_.stages[0];
+  const Gate bound = shortlist.estimate(hunt.query, stage);
+  const float* values = shortlist.values_for(
+      {stage.factor * bound.error_weight, stage.factor * bound.tail_weight, 0});
+  const std::lock_guard guard(hunt.lock);
+  hunt.best.offer(shortlist.partials().sums, shortlist.rows(), shortlist.size());
+  hunt.floor = std::max<float>(hunt.floor, hunt.best.threshold());
+  uint32_t* positions = shortlist.positions();
+  const size_t count = kernels().at_least(values, shortlist.size(), hunt.floor, positions);
+  const size_t before = hunt.pool.size();
+  hunt.pool.resize(before + count);
+  for (size_t i = 0; i < count; ++i)
+    hunt.pool[before + i] = make_hit(values[positions[i]], shortlist.rows()[positions[i]]);
+  if (hunt.pool.size() > 2 * pool_limit_) trim_pool(hunt);
+}
+
+// Keeps the rows that still pass, or the best pool_limit_ of them.
+void Pass::trim_pool(Hunt& hunt) const {
+  std::vector<Hit>& pool = hunt.pool;
+  const Hit least = make_hit(hunt.best.threshold(), ~uint32_t{0});
+  size_t size = 0;
+  for (const Hit hit : pool) {
+    pool[size] = hit;
+    size += hit >= least;
+  }
+  if (size > pool_limit_)
+    std::nth_element(pool.begin(), pool.begin() + pool_limit_, pool.begin() + size,
+                     std::greater<>());
+  pool.resize(std::min(size, pool_limit_));
+}
+
+const TopK& Pass::finish_pool(Hunt& hunt, Worker& worker, size_t query) const {
+  trim_pool(hunt);
+  if (hunt.pool.size() == pool_limit_) {
+    // Rows that passed may have been dropped, so the query is searched again, exactly.
+    Batch one = batch_;
+    Filter filter = filter_;
+    one.queries = batch_.queries.only(query);
+    one.threads = 1;
+    if (filter.excluded.rows) filter.excluded = filter_.excluded.only(query);
+    Pass(corpus_, *program_.otherwise, one, filter, k_).run([&](size_t, Hunt& exact, Worker&) {
+      hunt.best = exact.best;
+    });
+    return hunt.best;
+  }
+  Shortlist& shortlist = worker.ranker.shortlist();
+  shortlist.start(corpus_, hunt.pool.size(), nullptr);
+  for (const Hit hit : hunt.pool) shortlist.push(row_of(hit));
+  worker.ranker.start(corpus_, program_, hunt.query, k_, nullptr, kNoScore, 1);
+  worker.ranker.finish();
+  return worker.ranker.best();
+}
+
+}  // namespace
+
+void search(const Corpus& corpus, const Program& program, const Batch& batch, const Filter& filter,
+            const Ranking& out) {
+  program.check(corpus);
+  const bool has_margin = program.stages[0].rule == Rule::kMargin;
+  if (has_margin && (!program.otherwise || program.otherwise->stages[0].rule == Rule::kMargin))
+    throw std::invalid_argument("a search with a margin needs an exact plan to fall back on");
+  Pass pass(corpus, program, batch, filter, out.k);
+  pass.run([&](size_t i, Hunt& hunt, Worker& worker) {
+    out.write(i, has_margin ? pass.finish_pool(hunt, worker, i) : hunt.best);
+  });
+}
+
+void search_estimates(const Corpus& corpus, const Program& program, const Batch& batch,
+                      const Filter& filter, const Ranking& out) {
+  program.check(corpus);
+  Pass(corpus, program, batch, filter, out.k).run([&](size_t i, Hunt& hunt, Worker&) {
+    out.write(i, hunt.best);
+  });
+}
+
+std::vector<std::vector<Hit>> range_search(const Corpus& corpus, const Program& program,
+                                           const Batch& batch, const Filter& filter, float floor,
+                                           size_t limit) {
+  program.check(corpus);
+  std::vector<std::vector<Hit>> found(batch.queries.rows);
+  Pass pass(corpus, program, batch, filter, kMaxRows);
+  pass.collect_range(floor, limit);
+  pass.run([&](size_t i, Hunt& hunt, Worker&) {
+    found[i] = std::move(hunt.pool);
+    std::vector<Hit> spare(found[i].size());
+    sort_distinct(found[i].data(), spare.size(), spare.data());
+  });
+  return found;
+}
+
+}  // namespace adawidth
