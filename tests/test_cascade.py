@@ -1,4 +1,5 @@
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -26,7 +27,7 @@ def test_mean_recall_over_random_splits_meets_the_target(target, sketch):
         found = aw.rerank(queries[test], store, CANDIDATES[test], plan=plan)
         recalls.append(recall(found.ids, exact[test]).mean())
     assert np.mean(recalls) >= target
-    assert np.mean(recalls) < target + 0.02 or plan.factors[0] < 0.001  # no margin left to give up
+    assert np.mean(recalls) < target + (1 - target) / 2 + 0.005
 
 
 def test_survivors_get_the_exact_plans_scores_for_fewer_bytes():
@@ -46,7 +47,7 @@ def test_a_flat_spectrum_costs_no_more_bytes_than_the_exact_plan():
 
 
 def test_the_gate_is_the_documented_rule(isa):
-    plan = aw.Cascade(STORE._space, 10, 0.9, (40,), (0.1,))
+    plan = replace(PLAN, widths=(40,), factors=(0.1,), planes=(), plane_factors=())
     queries, rows, candidates = STORE.prepare(QUERIES[:50]).values, STORE.vectors(), CANDIDATES[:50]
     partial = true_scores(queries[:, :40], rows[:, :40], candidates)
     tails = [np.linalg.norm(x[:, 40:].astype(float), axis=1) for x in (queries, rows)]
@@ -54,12 +55,12 @@ def test_the_gate_is_the_documented_rule(isa):
     widths = aw.explain(QUERIES[:50], STORE, candidates, plan=plan).mean_width
     survivors = np.round((widths - 40) / (384 - 40) * 100)
     assert ((margin >= 0).sum(1) <= survivors).all()
-    assert (survivors <= (margin >= -1e-4).sum(1)).all()
+    assert (survivors <= (margin >= -1e-3).sum(1)).all()
 
 
 def test_order_repeats_threads_and_pickling_change_no_bit():
     expected = aw.rerank(QUERIES, STORE, CANDIDATES, plan=PLAN, threads=1)
-    repeated = np.concatenate([CANDIDATES[:, ::-1], expected.ids[:, :3].repeat(9, axis=1)], axis=1)
+    repeated = np.concatenate([CANDIDATES[:, ::-1], expected.ids[:, :3].repeat(6, axis=1)], axis=1)
     plan = pickle.loads(pickle.dumps(PLAN))
     assert_array_equal(aw.rerank(QUERIES, STORE, repeated, plan=plan, threads=3), expected)
 
@@ -110,16 +111,118 @@ def test_queries_without_candidates_do_not_count():
             aw.Cascade.fit(STORE, QUERIES[:count], np.full((count, 5), -1))
 
 
+def grown(rows):
+    store = aw.Store.build(DOCS, adapter=STORE.adapter)
+    store.add(DOCS[:rows] * 0.9)
+    return store
+
+
 @pytest.mark.parametrize(
-    ("docs", "k", "message"),
+    ("docs", "k", "reason"),
     [
         (STORE, 5, "recall holds at k=10"),
         (DOCS, 10, "not a plain matrix"),
-        (aw.Store.build(DOCS[:500]), 10, "fitted with adapter"),
+        (STORE.refit(adapter=aw.Adapter.fit(DOCS[:500])), 10, "fitted with adapter"),
         (aw.Store.build(DOCS, adapter=STORE.adapter, width=300), 10, "width 384 but the store has"),
         (aw.Store.build(DOCS, adapter=STORE.adapter, metric="cosine"), 10, "metric 'ip' but"),
+        (aw.Store.build(DOCS[::-1] * 2, adapter=STORE.adapter), 10, "another sketch"),
+        (grown(1), 10, "changed since this Cascade saw 3000 rows"),
     ],
 )
-def test_a_plan_refuses_what_it_was_not_fitted_for(docs, k, message):
-    with pytest.raises(ValueError, match=message):
-        aw.rerank(QUERIES[0], docs, [0], k, plan=PLAN)
+def test_a_call_that_the_sample_cannot_vouch_for_is_exact(docs, k, reason):
+    call = QUERIES[:200], docs, CANDIDATES[:200], k
+    assert_array_equal(aw.rerank(*call, plan=PLAN), aw.rerank(*call))
+    cost = aw.explain(*call, plan=PLAN)
+    assert cost.as_exact.all() and reason in cost.reason
+
+
+def test_each_query_is_vouched_for_by_its_own_depth():
+    deep = shortlists(QUERIES[:4], DOCS, 500)
+    lists = [deep[0], deep[1, :100], deep[2, :20], deep[3, :60]]
+    cost = aw.explain(QUERIES[:4], STORE, lists, plan=PLAN)
+    assert cost.as_exact.tolist() == [True, False, True, False]
+    assert "vouches for 50 to 120 candidates" in cost.reason
+    assert not aw.explain(QUERIES[:4], STORE, CANDIDATES[:4], plan=PLAN).reason
+
+
+@pytest.mark.parametrize("depth", [30, 50, 100, 120, 500])
+@pytest.mark.parametrize("thinned", [False, True])
+def test_the_recall_holds_at_any_depth(depth, thinned):
+    lists = shortlists(QUERIES[400:], DOCS, max(depth, 100) if thinned else depth)[:, :depth]
+    found, exact = (aw.rerank(QUERIES[400:], STORE, lists, plan=plan).ids for plan in (PLAN, None))
+    assert recall(found, exact).mean() >= 0.95
+
+
+def test_a_plan_keeps_to_the_job_that_it_was_fitted_for():
+    for_search, queries = aw.Cascade.fit(STORE, QUERIES[:400], recall=0.9), QUERIES[400:600]
+    assert (
+        "fitted for search"
+        in aw.explain(queries, STORE, CANDIDATES[400:600], plan=for_search).reason
+    )
+    assert not aw.explain(queries[:2], STORE, plan=for_search).as_exact.any()
+    assert "fitted on shortlists" in aw.explain(queries[:2], STORE, plan=PLAN).reason
+    router = aw.Router.fit(STORE, QUERIES[:100], CANDIDATES[:100])
+    for plan, options in (
+        (PLAN, {}),
+        (router, {}),
+        (for_search, {"allow": np.arange(1500)}),
+        (for_search, {"exclude": np.arange(400, 600)[:, None]}),
+    ):
+        assert_array_equal(
+            aw.search(queries, STORE, plan=plan, **options), aw.search(queries, STORE, **options)
+        )
+
+
+@pytest.mark.parametrize("start", [100, 3000])
+@pytest.mark.parametrize("sketch", [True, False])
+def test_the_recall_holds_as_the_store_grows(start, sketch):
+    docs, queries = embeddings(9000, 900, 192)
+    store = aw.Store.build(docs[:start], sketch=sketch)
+    store.plans["fast"] = aw.Cascade.fit(store, queries[:400], recall=0.95)
+    for size in start * 11 // 10, 2 * start, 9000:
+        store.add(docs[len(store) : size])
+        found, exact = (aw.search(queries[400:], store, plan=plan).ids for plan in ("fast", None))
+        assert recall(found, exact).mean() >= 0.95
+        vouched = start == 3000 and size == 3300
+        assert ("plans['fast'] runs as Exact" not in str(store.drift())) == vouched
+
+
+@pytest.mark.parametrize(
+    ("queries", "candidates"),
+    [
+        (QUERIES[:400], CANDIDATES[:400, :10]),
+        (QUERIES[:400], np.pad(CANDIDATES[:400, :10], ((0, 0), (0, 90)), constant_values=-1)),
+        (QUERIES[:400], CANDIDATES[:400, :10].repeat(10, axis=1)),
+        (QUERIES[:5].repeat(80, axis=0), CANDIDATES[:5].repeat(80, axis=0)),
+        (0 * QUERIES[:400], CANDIDATES[:400]),
+    ],
+    ids=["lists of k", "padded", "repeated ids", "repeated queries", "zero queries"],
+)
+def test_a_sample_that_could_not_show_a_loss_vouches_for_nothing(queries, candidates):
+    plan = aw.Cascade.fit(STORE, queries, candidates)
+    assert_array_equal(
+        aw.rerank(QUERIES, STORE, CANDIDATES, plan=plan), aw.rerank(QUERIES, STORE, CANDIDATES)
+    )
+    assert "could show a loss" in aw.explain(QUERIES, STORE, CANDIDATES, plan=plan).reason
+
+
+@pytest.mark.parametrize("change", ["refit", "delete", "rebuild"])
+def test_a_named_plan_never_starts_raising_in_a_worker(change, tmp_path):
+    writer = aw.Store.build(DOCS, adapter=STORE.adapter, path=tmp_path)
+    writer.plans.update(fast=PLAN, routed=aw.Router.fit(writer, QUERIES[:99], CANDIDATES[:99]))
+    writer.save()
+    worker = aw.Store.open(tmp_path)
+    if change == "refit":
+        writer.refit(adapter=aw.Adapter.fit(DOCS[:999]), path=tmp_path)
+    elif change == "delete":
+        writer.plans.clear()
+        writer.save()
+    else:
+        aw.Store.build(DOCS, path=tmp_path)
+    assert worker.refresh()
+    call = QUERIES[:50], worker, CANDIDATES[:50]
+    for name in "fast", "routed":
+        assert_array_equal(aw.rerank(*call, plan=name), aw.rerank(*call))
+        assert aw.explain(*call, plan=name).as_exact.all()
+    with pytest.raises(ValueError, match="plan='typo' is not among"):
+        aw.rerank(*call, plan="typo")

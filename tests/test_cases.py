@@ -146,7 +146,7 @@ def test_zero_vectors_score_zero_under_cosine(backend):
     assert_allclose(full.scores, [[0, 0, -1], [0, 0, 0], [1, 0, 0]], atol=1e-6)
 
 
-@pytest.mark.parametrize("metric", ["ip", "cosine"])
+@pytest.mark.parametrize("metric", ["ip", "cosine", "l2"])
 @pytest.mark.parametrize(("dim", "width", "k"), [(7, 7, 3), (257, 257, 10), (257, 33, 300)])
 def test_scores_match_float64(backend, metric, dim, width, k):
     rows, queries = embeddings(400, 3, dim)
@@ -159,6 +159,15 @@ def test_scores_match_float64(backend, metric, dim, width, k):
     tolerance = 5e-4 if metric == "cosine" and backend.is_store else 5e-6  # unit rows round again
     assert_allclose(found.scores, expected, atol=tolerance)
     assert_allclose(true_scores(queries, rows, found.ids, metric), expected, atol=2 * tolerance)
+
+
+def test_a_distance_does_not_cancel(backend):
+    docs = backend.documents([[1000, 0.5], [1000, 0.25], [0, 0]], "l2")
+    found = backend.rerank([[1000.0, 0.25]], docs, [[0, 1, 2]], 3, metric="l2")
+    assert (found.ids.tolist(), found.scores.tolist()) == (
+        [[1, 0, 2]],
+        [[0, -0.0625, -1000000.0625]],
+    )
 
 
 def test_score_is_positional_and_extends(backend):

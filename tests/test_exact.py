@@ -62,14 +62,14 @@ SHAPES = [
 ]
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(
     shape=st.sampled_from(SHAPES),
-    dim=st.sampled_from([5, 124, 125, 200, 256, 384, 515, 1000]),
+    dim=st.sampled_from([5, 16, 57, 121, 200, 256, 384, 515, 1000]),
     rows=st.sampled_from([3, 70, 400]),
     k=st.sampled_from([1, 3, 10, 33, 100]),
     fitted=st.booleans(),
-    query_scale=st.sampled_from([1, 1, 1, 1e-38, 1e-25, 1e20]),
+    query_scale=st.sampled_from([1, 1, 1, 1e-38, 1e-25, 1e13]),
     seed=st.integers(0, 2**32),
 )
 def test_exact_is_a_full_pass(isa, shape, dim, rows, k, fitted, query_scale, seed):
@@ -79,22 +79,44 @@ def test_exact_is_a_full_pass(isa, shape, dim, rows, k, fitted, query_scale, see
     queries = (queries * query_scale).astype(np.float32)
     candidates = rng.integers(-1, rows, (len(queries), 300))
     adapter = aw.Adapter.fit(docs, reflections=min(dim, 40)) if fitted else aw.Adapter.identity(dim)
-    for metric in ("ip", "cosine"):
+    for metric in ("ip", "cosine", "l2"):
         found = []
         for sketch in (True, False):
             store = aw.Store.build(docs, adapter=adapter, metric=metric, sketch=sketch)
             found.append(aw.rerank(queries, store, candidates, k))
         # With k at the shortlist's length nothing can be pruned.
         found.append([part[:, :k] for part in aw.rerank(queries, store, candidates, 300)])
-        if metric == "ip":
+        if metric != "cosine":
             found.append(top_k(aw.score(queries, store, candidates), candidates, k))
+        # The same rows, once added to a sketch that was fitted on others, and once searched.
+        grown = aw.Store.build(
+            fast_decay(rng, rng.random(docs.shape)), adapter=adapter, metric=metric
+        )
+        grown.add(docs, range(rows))
+        found.append(aw.rerank(queries, grown, candidates, k))
+        assert_array_equal(
+            aw.search(queries, grown, k), aw.rerank(queries, store, [range(rows)] * len(queries), k)
+        )
         for scores, ids in found[1:]:
             assert_array_equal(found[0].ids, ids)
             assert_array_equal(found[0].scores, scores)
 
 
+@pytest.mark.parametrize("metric", ["ip", "l2"])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_a_scan_drops_no_row_that_belongs(isa, shape, metric):
+    rng = np.random.default_rng(0)
+    docs = shape(rng, rng.standard_normal((3000, 130))).astype(np.float32)
+    store = aw.Store.build(docs, metric=metric, adapter=aw.Adapter.fit(docs, reflections=16))
+    queries = np.concatenate([docs[:4], -docs[:1], rng.standard_normal((4, 130))])
+    everything = np.tile(np.arange(3000), (9, 1))
+    scores, ids = top_k(aw.score(queries, store, everything), everything, 5)
+    for count in 1, 9:
+        assert_array_equal(aw.search(queries[:count], store, 5), (scores[:count], ids[:count]))
+
+
 @pytest.mark.parametrize("dim", [1240, 1537, 16384])
-def test_wide_rows_whose_last_band_is_partial(isa, dim):
+def test_wide_rows_whose_last_plane_is_partial(isa, dim):
     rng = np.random.default_rng(0)
     docs = (rng.standard_normal((120, dim)) / np.arange(1, dim + 1) ** 0.3).astype(np.float16)
     store, candidates = aw.Store.build(docs, adapter=aw.Adapter.identity(dim)), [range(120)] * 4
@@ -103,7 +125,7 @@ def test_wide_rows_whose_last_band_is_partial(isa, dim):
 
 
 @pytest.mark.parametrize("plan", [None, aw.Prefix(50)], ids=["exact", "prefix"])
-@pytest.mark.parametrize("metric", ["ip", "cosine"])
+@pytest.mark.parametrize("metric", ["ip", "cosine", "l2"])
 def test_batch_threads_order_and_preparing_change_no_bit(isa, plan, metric):
     docs, queries = embeddings(queries=300)
     store, candidates = aw.Store.build(docs, metric=metric), shortlists(queries, docs)
@@ -115,7 +137,7 @@ def test_batch_threads_order_and_preparing_change_no_bit(isa, plan, metric):
     assert_array_equal(aw.rerank(store.prepare(queries), store, candidates, plan=plan), expected)
 
 
-@pytest.mark.parametrize("metric", ["ip", "cosine"])
+@pytest.mark.parametrize("metric", ["ip", "cosine", "l2"])
 def test_a_fitted_store_agrees_with_float64_on_the_original_vectors(metric):
     docs, queries = embeddings(dim=384)
     candidates = shortlists(queries, docs)

@@ -120,7 +120,7 @@ def test_add_to_is_untouched_by_an_error():
         ({"k": 2.0}, TypeError, "k=2.0 is not an integer"),
         ({"k": 2**29}, ValueError, "lower k or split the batch"),
         ({"threads": 0}, ValueError, "threads=0 is out of range"),
-        ({"metric": "l2"}, ValueError, "metric='l2' is unknown; pass 'ip' or 'cosine'"),
+        ({"metric": "l1"}, ValueError, "metric='l1' is unknown; pass 'ip' or 'cosine' or 'l2'"),
         ({"metric": "cosine"}, ValueError, "contradicts the store's 'ip'"),
         ({"missing": "ignore"}, ValueError, "pass 'raise' or 'skip'"),
         ({"plan": "fast"}, ValueError, "not among the store's plans"),

@@ -5,10 +5,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 import adawidth_fast as aw
 from adawidth_fast import _core
 from adawidth_fast._util.qrels import ndcg
-from adawidth_fast.plans import routing
+from adawidth_fast.plans import router_fitting
 from vectors import embeddings, shortlists
 
-DOCS, QUERIES = embeddings(3000, 3000, 256)
+DOCS, QUERIES = embeddings(3000, 3000, 256, seed=1)
 CANDIDATES = shortlists(QUERIES, DOCS, 100)
 STORE = aw.Store.build(DOCS, metric="cosine")
 QRELS = {query: {query: 1} for query in range(len(QUERIES))}
@@ -72,8 +72,8 @@ def test_extended_sums_equal_a_fresh_pass_at_the_chosen_width(isa, metric, k, bu
 def test_native_trees_predict_what_scikit_learn_does():
     rng = np.random.default_rng(0)
     features = rng.standard_normal((120, 18)).astype(np.float32)
-    model = routing.boost(features, np.sin(features[:, 3]) + (features[:, 7] > 1))
-    parts = [np.array(part)[None] for part in zip(*routing.export_trees(model), strict=True)]
+    model = router_fitting.boost(features, np.sin(features[:, 3]) + (features[:, 7] > 1))
+    parts = [np.array(part)[None] for part in zip(*router_fitting.export_trees(model), strict=True)]
     on_a_split = np.repeat(parts[1].reshape(-1, 1), 18, axis=1)
     for sample in (features, on_a_split, np.nextafter(on_a_split, np.float32(9))):
         assert_allclose(
@@ -83,7 +83,7 @@ def test_native_trees_predict_what_scikit_learn_does():
 
 def test_features_are_order_statistics():
     best = -np.sort(-np.random.default_rng(0).random((1, 20), np.float32))
-    features, (s,) = routing.ranking_features(best)[0], best.astype(np.float64)
+    features, (s,) = _core.router_features(best)[0], best.astype(np.float64)
     weights = np.exp(4 * s[:10] / (s[0] - s[19]))
     shares = weights / weights.sum()
     expected = [s[0], s[:10].mean(), s[0] - s[1], s[9] - s[10], -shares @ np.log(shares)]

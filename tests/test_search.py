@@ -4,7 +4,7 @@ from numpy.testing import assert_array_equal
 
 import adawidth_fast as aw
 from adawidth_fast.evaluation import recall
-from vectors import embeddings, shortlists, top_k, true_scores
+from vectors import embeddings, top_k, true_scores
 
 DOCS, QUERIES = embeddings(5003, 600, 256)
 DOCS[4000:4010] = DOCS[:10]  # ties across chunks
@@ -17,7 +17,7 @@ def full_pass(queries, store, ids, k, plan=None):
 
 
 @pytest.mark.parametrize("k", [1, 10, 700, 6000])
-@pytest.mark.parametrize("metric", ["ip", "cosine"])
+@pytest.mark.parametrize("metric", ["ip", "cosine", "l2"])
 @pytest.mark.parametrize("sketch", [True, False])
 def test_search_is_a_full_pass(isa, k, metric, sketch):
     store = aw.Store.build(DOCS, adapter=STORE.adapter, metric=metric, sketch=sketch)
@@ -52,7 +52,7 @@ def test_string_ids_and_changes_are_honoured():
     found = aw.search(DOCS[:2], store, k=2).ids
     assert "doc-0" not in found
     assert found[1].tolist() == ["new", "doc-1"]
-    for allow in (["doc-7", "doc-0", "absent"], store.ids == "doc-7"):
+    for allow in (["doc-7", "doc-0", "absent"], store.subset(["doc-7", "doc-0"])):
         assert aw.search(DOCS[0], store, k=2, allow=allow).ids.tolist() == ["doc-7", None]
 
 
@@ -61,17 +61,69 @@ def test_an_empty_store_gives_padding():
     assert aw.search(QUERIES[:0], STORE).ids.shape == (0, 10)
 
 
+def test_many_chunks_tiles_and_passes_change_no_bit(isa):
+    docs, queries = embeddings(40_000, 1100, 48)
+    store = aw.Store.build(docs[:30_001])
+    store.add(docs[30_001:])
+    store.remove(np.arange(0, 40_000, 7))
+    found = aw.search(queries, store, threads=3)
+    assert_array_equal(
+        [part[::100] for part in found], full_pass(queries[::100], store, store.ids, 10)
+    )
+    plan = aw.Cascade.fit(store, queries[:200], recall=0.9)
+    found = aw.search(queries, store, plan=plan, threads=3)
+    for count, threads in (1, 1), (1, 4), (5, 2), (130, 1):
+        few = aw.search(queries[:count], store, plan=plan, threads=threads)
+        assert_array_equal(few, [part[:count] for part in found])
+
+
+def test_a_cascade_whose_gate_lets_everything_through_is_exact():
+    docs, queries = embeddings(20_000, 100, 48)
+    docs[1000:19_000] = docs[0]
+    store = aw.Store.build(docs)
+    plan = aw.Cascade.fit(store, queries, recall=0.8)
+    assert plan.planes and aw.search(docs[0], store, plan=plan).ids.tolist() == [
+        0,
+        *range(1000, 1009),
+    ]
+
+
 def test_a_cascade_fitted_without_candidates_keeps_its_recall():
     plan = aw.Cascade.fit(STORE, QUERIES[:300], recall=0.95)
     found, exact = (aw.search(QUERIES[300:], STORE, plan=p).ids for p in (plan, None))
-    assert 0.94 <= recall(found, exact).mean() < 1
+    assert 0.95 <= recall(found, exact).mean() < 0.98
+
+
+@pytest.mark.parametrize("metric", ["ip", "cosine", "l2"])
+@pytest.mark.parametrize("kind", ["store", "no sketch", "matrix"])
+def test_a_range_is_every_row_from_a_score_up(isa, kind, metric):
+    options = {"adapter": STORE.adapter, "metric": metric, "sketch": kind == "store"}
+    docs = DOCS if kind == "matrix" else aw.Store.build(DOCS, **options)
+    scores, ids = aw.search(QUERIES[:9], docs, len(DOCS), metric=metric)
+    for least in scores[3, 40], np.inf, -np.inf:
+        found = aw.range_search(QUERIES[:9], docs, float(least), metric=metric)
+        assert np.diff(found.offsets).tolist() == (scores >= least).sum(1).tolist()
+        assert_array_equal(found.scores, scores[scores >= least])
+        assert_array_equal(found.ids, ids[scores >= least])
+
+
+def test_a_range_that_is_too_large_is_refused():
+    assert len(aw.range_search(QUERIES[:2], STORE, -2, max_results=10_006).ids) == 10_006
+    each = [STORE.subset(range(5003)) for _ in range(2)]
+    for allow in None, each:
+        with pytest.raises(ValueError, match="min_score=-2 gives more than max_results=10005"):
+            aw.range_search(QUERIES[:2], STORE, -2, allow=allow, max_results=10_005)
+    with pytest.raises(ValueError, match="min_score=nan"):
+        aw.range_search(QUERIES[0], STORE, np.nan)
 
 
 def test_bad_arguments():
-    sample = QUERIES[:100], shortlists(QUERIES[:100], DOCS, 50)
-    for plan in (aw.Cascade.fit(STORE, *sample), aw.Router.fit(STORE, *sample)):
-        with pytest.raises(ValueError, match="fitted on shortlists"):
-            aw.search(QUERIES[0], STORE, plan=plan)
+    with pytest.raises(ValueError, match=r"exclude has shape \(2,\) but there are 2 queries"):
+        aw.search(QUERIES[:2], STORE, exclude=[1, 2])
+    with pytest.raises(ValueError, match="allow has 1 subsets but there are 2 queries"):
+        aw.search(QUERIES[:2], STORE, allow=[STORE.subset([1])])
+    with pytest.raises(TypeError, match=r"allow\[1\] is None"):
+        aw.search(QUERIES[:2], STORE, allow=[STORE.subset([1]), None])
     with pytest.raises(ValueError, match="mask of 3 values but there are 5003 documents"):
         aw.search(QUERIES[0], STORE, allow=[True, False, True])
     with pytest.raises(ValueError, match=r"allow has shape \(1, 2\)"):

@@ -24,6 +24,8 @@ def true_scores(queries, docs, candidates, metric="ip"):
     queries, docs = np.asarray(queries, np.float64), np.asarray(docs, np.float64)
     if metric == "cosine":
         queries, docs = unit(queries), unit(docs)
+    if metric == "l2":
+        return -np.square(queries[:, None] - docs[candidates]).sum(2)
     return np.take_along_axis(queries @ docs.T, candidates, axis=1)
 
 

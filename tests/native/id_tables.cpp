@@ -66,10 +66,12 @@ void check(bool strings, size_t count) {
   index.strings = strings, index.seed = random_bits(), index.size = count;
   index.keys = keys.view(), index.text = text.view(), index.removed = removed.data();
   std::vector<IdLine> first(split), second(count - split);
-  require(!index.fill(0, split, first.data()), "distinct ids were called twins");
+  require(!index.fill({0, split, first.data()}, 0, split, first.data()),
+          "distinct ids were called twins");
   index.tables.push_back({0, split, first.data()});
   if (split < count) {
-    require(!index.fill(split, count, second.data()), "distinct ids were called twins");
+    require(!index.fill({split, count, second.data()}, split, count, second.data()),
+            "distinct ids were called twins");
     index.tables.push_back({split, count, second.data()});
   }
   for (size_t row = 0; row < count; row += 8) removed[row / 8] = 1;
@@ -86,7 +88,7 @@ void check(bool strings, size_t count) {
   for (size_t row = 0; row < count; ++row) {
     try {
       IdLine fresh = {};
-      index.fill(row, row + 1, &fresh);
+      index.fill({row, row + 1, &fresh}, row, row + 1, &fresh);
     } catch (const std::invalid_argument&) {
     }
   }

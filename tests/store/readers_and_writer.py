@@ -28,6 +28,7 @@ def read(store, stop):
             hits = aw.rerank(queries, store, candidates, plan=plan, missing="skip", threads=2)
             assert np.isfinite(hits.scores).all()
         aw.search(queries[:2], store, threads=2)
+        aw.search(np.tile(queries, (8, 1)), store, threads=2)
         calls += 1
     return calls
 
@@ -36,7 +37,7 @@ def write(store, kind, folder):
     other = None
     for step in range(40):
         if "--race" in sys.argv:
-            memory = store.vectors().base
+            memory = store.backend.columns["rows"].saved.base
             memory[:] = memory.copy()
             threading.Event().wait(0.05)
             continue

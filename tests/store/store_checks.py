@@ -10,13 +10,31 @@ import numpy as np
 
 import adawidth_fast as aw
 
-DIM = 130  # wide enough for a band of the sketch, and not a multiple of anything
+DIM = 130  # wide enough for several planes of the sketch, and not a multiple of anything
 
 ID_KINDS = {
     "rows": lambda numbers: None,
     "integers": lambda numbers: [2**40 + 7 * number for number in numbers],
     "strings": lambda numbers: [f"doc/{number}" + "é" * (number % 13) for number in numbers],
 }
+
+
+# Stores that releases wrote. Never regenerate them.
+FORMAT_1, FORMAT_2 = (Path(__file__).with_name(f"format-{version}") for version in (1, 2))
+FIXTURE_NAMES = [
+    "",
+    "a",
+    "doc 2",
+    "naïve 3",
+    "sixteen bytes 04",
+    "an id of well over sixteen bytes",
+    "6",
+]
+
+
+def documents(numbers):
+    """Those of the fixtures."""
+    return np.cos(np.outer(np.add(numbers, 1), np.arange(250) ** 1.1)) / (1 + np.arange(250) / 50)
 
 
 def random_rows(count, seed=0, dim=DIM):
@@ -60,3 +78,26 @@ def run_script(name, *arguments):
     done = subprocess.run(command, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def interrupted(call, line):
+    """Runs `call` with Ctrl-C at that line of the code that saves. False if it ended first."""
+    lines = 0
+
+    def trace(frame, event, _):
+        nonlocal lines
+        if not frame.f_code.co_filename.endswith(("saved.py", "commit.py", "files.py", "state.py")):
+            return None
+        lines += event == "line"
+        if event == "line" and lines > line:
+            raise KeyboardInterrupt
+        return trace
+
+    sys.settrace(trace)
+    try:
+        call()
+    except KeyboardInterrupt:
+        return True
+    finally:
+        sys.settrace(None)
+    return False

@@ -8,12 +8,14 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
+from store_checks import FIXTURE_NAMES, FORMAT_1, documents
 
 import adawidth_fast as aw
+from adawidth_fast.cli import main
 from adawidth_fast.distributed import ShardedStore, ShardUnavailable
 from adawidth_fast.distributed.cluster import Actors
 from adawidth_fast.evaluation import recall
-from adawidth_fast.store import encoder
+from adawidth_fast.storage import encoding
 from vectors import embeddings, shortlists
 
 ray = pytest.importorskip("ray")
@@ -36,7 +38,7 @@ def local_cluster():
 def numbered():
     """Built from batches of odd sizes, in several pieces."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(encoder, "_VALUES_AT_ONCE", 200 * 256)
+        patch.setattr(encoding, "_VALUES_AT_ONCE", 200 * 256)
         batches = np.split(DOCS, [1, 1, 500, 1313])
         one, sharded = aw.Store.build(batches), ShardedStore.build(iter(batches), shards=3)
     with sharded:
@@ -77,7 +79,7 @@ def test_results_are_those_of_one_store(stores, plan, k):
         (stores[0].prepare(queries), ids[CANDIDATES[:20]]),
     ):
         assert_same(stores, lambda store: aw.rerank(asked, store, candidates, k, plan=plan))  # noqa: B023
-    for allow in None, ids[995:1020], np.arange(2000) % 3 == 0, []:
+    for allow in None, ids[995:1020], stores[0].subset(ids[::3]), []:
         assert_same(stores, lambda store: aw.search(DOCS[:5], store, k, plan, allow))  # noqa: B023
 
 
@@ -113,22 +115,9 @@ def test_a_cascade_keeps_its_recall(numbered):
     assert recall_of(sharded, fitted) >= 0.988
 
 
-def test_errors_are_those_of_one_store(numbered, named):
-    for (one, sharded), unknown in (numbered, 2**40), (named, "nobody"):
-        for queries, candidates in (
-            (QUERIES[:2], [[one.ids[0]], [one.ids[1], unknown]]),
-            (QUERIES[:2], [[one.ids[0]]] * 3),
-            (QUERIES[0] * np.nan, one.ids[:1]),
-        ):
-            with pytest.raises((IndexError, ValueError)) as expected:
-                aw.rerank(queries, one, candidates)
-            with pytest.raises(expected.type) as found:
-                aw.rerank(queries, sharded, candidates)
-            assert str(found.value) == str(expected.value)
-        hits = aw.rerank(QUERIES[0], sharded, [unknown, one.ids[4]], 1, missing="skip")
-        assert hits.ids.tolist() == [one.ids[4]]
+def test_it_cannot_be_pickled(numbered):
     with pytest.raises(TypeError, match=r"ShardedStore\.open"):
-        pickle.dumps(sharded)
+        pickle.dumps(numbered[1])
 
 
 def test_a_router_is_refused(numbered):
@@ -218,6 +207,21 @@ def test_a_damaged_list_of_shards(text, tmp_path):
     (tmp_path / "shards.json").write_text(text)
     with pytest.raises(ValueError, match=r"shards\.json is"):
         ShardedStore.open(tmp_path)
+
+
+def test_shards_of_format_1_open_and_upgrade(tmp_path):
+    folder = shutil.copytree(FORMAT_1 / "shards", tmp_path / "shards")
+    docs = documents(range(7))
+    for upgraded in False, True:
+        with ShardedStore.open(folder) as sharded:
+            sharded.verify()
+            assert sharded.ids.tolist() == FIXTURE_NAMES
+            assert (sharded.backend.traits.sketch is not None) == upgraded
+            for plan in None, "prefix", "cascade":
+                hits = aw.rerank(docs[5] + docs[2] / 2, sharded, FIXTURE_NAMES, 2, plan=plan)
+                assert hits.ids.tolist() == [FIXTURE_NAMES[5], FIXTURE_NAMES[2]]
+        with pytest.raises(SystemExit, match="0"):
+            main(["upgrade", str(folder)])
 
 
 def test_the_local_cluster_keeps_to_this_machine(numbered):

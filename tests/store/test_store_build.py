@@ -1,11 +1,13 @@
 import json
+import re
+import tracemalloc
 
 import numpy as np
 import pytest
 from store_checks import DIM, contents, random_rows, small_store
 
 import adawidth_fast as aw
-from adawidth_fast.store import encoder
+from adawidth_fast.storage import encoding
 from vectors import embeddings, shortlists, unit
 
 DOCS, QUERIES = embeddings(600, 20, DIM)
@@ -39,7 +41,7 @@ def as_memmap(docs, folder):
 )
 def test_every_form_of_docs_gives_the_same_store(form, streamed, tmp_path, monkeypatch):
     expected = contents(aw.Store.build(DOCS))
-    monkeypatch.setattr(encoder, "_VALUES_AT_ONCE", 64 * DIM)
+    monkeypatch.setattr(encoding, "_VALUES_AT_ONCE", 64 * DIM)
     store = aw.Store.build(form(DOCS, tmp_path), path=tmp_path / "s" if streamed else None)
     assert contents(store) == expected
     store.verify()
@@ -64,22 +66,23 @@ def test_under_cosine_long_rows_do_not_steer_the_adapter():
     assert np.square(rows[:, :5]).sum() > 0.99 * best
 
 
-@pytest.mark.parametrize("dim", [1, 64, 123, 124, 128, 256, 384, 768, 1024, 1536, 3072])
+@pytest.mark.parametrize("dim", [384, 385, 500, 768, 1024, 1536, 3072])
 def test_a_store_takes_at_most_3_1_bytes_a_coordinate(dim, tmp_path):
-    docs, adapter = random_rows(64, dim=dim), aw.Adapter.identity(dim)
+    docs = random_rows(64, dim=dim)
+    adapter = aw.Adapter(np.eye(256, dim))
     sizes = []
     for count in (32, 64):
         aw.Store.build(docs[:count], adapter=adapter, path=tmp_path)
         sizes.append(sum(file.stat().st_size for file in tmp_path.glob("*.bin")))
-    assert (sizes[1] - sizes[0]) / 32 <= max(3.1 * dim, 2 * dim + 4)
+    assert (sizes[1] - sizes[0]) / 32 <= 3.1 * dim
 
 
-def test_columns_start_on_a_band_boundary(tmp_path):
+def test_columns_start_on_a_pair_of_cache_lines(tmp_path):
     built = small_store()
     built.save(tmp_path)
     for store in built, aw.Store.open(tmp_path), aw.Store.open(tmp_path, private_band=True):
         store.add(random_rows(1), ["new"])
-        for run in (*store._view.rows, *store._view.sketch[1]):
+        for run in (run for column in store.backend.columns.values() for run in column.runs):
             assert not len(run) or run.ctypes.data % 128 == 0
 
 
@@ -119,7 +122,8 @@ def with_value(row, value):
         ("docs.npy", {}, TypeError, "must hold numbers"),
         (None, {}, TypeError, "must hold numbers"),
         (DOCS, {"width": 131}, ValueError, "width=131 exceeds"),
-        (DOCS, {"metric": "l2"}, ValueError, "metric='l2'"),
+        (DOCS, {"metric": "l1"}, ValueError, "metric='l1'"),
+        (np.broadcast_to(np.float16(1), (2**31 + 5, 2)), {}, ValueError, "above a store's limit"),
         (DOCS, {"adapter": "pca"}, TypeError, "not an Adapter"),
         (DOCS, {"ids": [1, 2]}, ValueError, "600 rows but ids has 2"),
         ([DOCS], {"ids": range(601)}, ValueError, "600 rows but ids has 601"),
@@ -137,7 +141,30 @@ def test_rows_that_are_truly_zero_or_faint_beside_others_are_kept():
     assert not aw.Store.build([[0, 0, 1]], adapter=aw.Adapter.identity(3), width=2).vectors().any()
     assert aw.Store.build(DOCS * 1e-9, metric="cosine").vectors().any()
     assert len(aw.Store.build([DOCS * 1e-9, DOCS])) == 1200
-    assert len(aw.Store.build(DOCS).add(DOCS[0] * 1e-9)) == 1
+
+
+@pytest.mark.parametrize("metric", ["ip", "l2"])
+@pytest.mark.parametrize(
+    "docs", [DOCS * 1e-7, DOCS[:1] * 1e-9, with_value(5, 1e7), with_value(5, np.nan)]
+)
+def test_add_refuses_what_build_refuses(docs, metric):
+    store = aw.Store.build(DOCS, metric=metric)
+    before = contents(store)
+    with pytest.raises(ValueError) as refused:
+        aw.Store.build(docs, adapter=store.adapter, metric=metric)
+    with pytest.raises(ValueError, match=re.escape(str(refused.value))):
+        store.add(docs)
+    assert contents(store) == before
+
+
+def test_a_refit_needs_no_dense_rotation():
+    store = aw.Store.build(random_rows(40, dim=16384), adapter=aw.Adapter(np.eye(8, 16384)))
+    tracemalloc.start()
+    refitted = store.refit(adapter=aw.Adapter.identity(16384))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2**27  # the dense matrix alone would take 2**30
+    np.testing.assert_allclose(refitted.vectors(), random_rows(40, dim=16384), atol=5e-3)
 
 
 def test_the_progress_bar_counts_rows(capsys):

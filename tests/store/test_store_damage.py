@@ -11,7 +11,7 @@ import pytest
 from store_checks import contents, random_rows, read_manifest, small_store, write_manifest
 
 import adawidth_fast as aw
-from adawidth_fast.store.encoder import SKETCH_VERSION
+from adawidth_fast.sketch import SKETCH_VERSION
 
 
 def saved(folder, kind="strings"):
@@ -45,14 +45,16 @@ def use(folder, ids):
 @pytest.mark.parametrize(
     ("field", "value", "message"),
     [
-        ("rows", 4, r"4 rows need 16 bytes in rows\.\w+\.bin, which has 12"),
-        ("rows", 2**62, f"need {2**64} bytes .* which has 12"),
-        ("rows", 2, "2 rows need 8 bytes"),
-        ("rows", -1, "rows is -1"),
+        ("rows", 4, r"1 rows need 8 bytes in keys\.\w+\.bin, which has 0"),
+        ("rows", 2**62, r"<= 2147483647 - at `\$.rows`"),
+        ("rows", 2, "numbered is 3, more than there can be"),
+        ("rows", -1, r">= 0 - at `\$.rows`"),
+        ("residuals", 1, r"3 rows need 15 bytes in rows\.\w+\.bin, which has 18"),
+        ("head", 2, "do not fit its width of 2"),
         ("width", 0, "width is 0"),
-        ("format", "faiss", "its format is 'faiss'"),
-        ("version", 2, "format version 2, .* upgrade"),
-        ("version", 0, "version is 0"),
+        ("format", "faiss", "does not describe a store .*'faiss'"),
+        ("version", 3, "format version 3, .* upgrade"),
+        ("version", 0, r">= 1 - at `\$.version`"),
     ],
 )
 def test_the_header_is_not_trusted(field, value, message, tmp_path):
@@ -77,7 +79,7 @@ def test_a_manifest_cannot_name_a_file_outside_its_folder(tmp_path):
     (tmp_path / "store" / name).rename(tmp_path / name)
     manifest["files"]["rows"]["name"] = f"../{name}"
     write_manifest(tmp_path / "store", manifest)
-    with pytest.raises(ValueError, match=r"'rows': name is '\.\./rows"):
+    with pytest.raises(ValueError, match=r"manifest.json is damaged: .*\.name`"):
         aw.Store.open(tmp_path / "store")
 
 
@@ -87,7 +89,11 @@ def test_each_file_cut_or_missing(tmp_path):
         whole = file.read_bytes()
         for size in len(whole.rstrip(b"\n")) - 1, len(whole) // 2, 0:
             file.write_bytes(whole[:size])
-            fault = "not JSON" if file.suffix == ".json" else f"{size} bytes, where {len(whole)}"
+            fault = (
+                "not describe a store"
+                if file.suffix == ".json"
+                else f"{size} bytes, where {len(whole)}"
+            )
             with pytest.raises(ValueError, match=f"{re.escape(file.name)} is damaged: .*{fault}"):
                 aw.Store.open(tmp_path)
         file.unlink()
@@ -184,10 +190,11 @@ def test_fuzzed_manifest_values_under_a_good_checksum(kind, tmp_path):
 def test_a_sketch_of_another_version_is_rebuilt_from_the_rows(tmp_path):
     expected = contents(saved(tmp_path))
     write_manifest(tmp_path, {**read_manifest(tmp_path), "sketch": SKETCH_VERSION + 1})
-    for file in tmp_path.glob("sketch-*"):
+    for file in tmp_path.glob("plane.*"):
         file.write_bytes(np.ones(3).tobytes())
     store = aw.Store.open(tmp_path)
     assert contents(store) == expected and store.info()["sketch"]
+    store.compact()
     store.save()
     store.verify()
     assert read_manifest(tmp_path)["sketch"] == SKETCH_VERSION and contents(store) == expected

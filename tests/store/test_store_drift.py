@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -45,11 +46,13 @@ def test_a_refit_mends_a_drifted_adapter(kind, metric, tmp_path):
     store.plans["fast"] = aw.Cascade.fit(store, QUERIES[:20], recall=0.9)
     store.remove(store.ids[:1900])
     store.add(OTHER_DOCS, ID_KINDS[kind](range(2000, 4000)))
-    adapter, removal = store.drift().findings
+    adapter, removal, plan = store.drift().findings
+    assert "plans['fast'] runs as Exact: the store has changed" in plan
     assert "store.refit()" in adapter and "store.compact()" in removal
 
     refitted = store.refit(path=tmp_path if metric == "ip" else None)
-    assert refitted.drift().ok and list(refitted.plans) == ["short"]
+    (plan,) = refitted.drift().findings
+    assert "fitted with adapter" in plan and sorted(refitted.plans) == ["fast", "short"]
     assert refitted.ids.tolist() == store.ids.tolist() and refitted.id_kind == kind
     scores = aw.score(OTHER_QUERIES[0], refitted, store.ids[100:])
     np.testing.assert_allclose(scores, OTHER_DOCS @ OTHER_QUERIES[0], atol=5e-4)
@@ -88,5 +91,5 @@ def test_plans_are_judged_on_recent_queries():
     )
     unlike = store.drift(in_the_tail, candidates[400:])
     assert not unlike.plans["router"].ok and "call Router.fit" in str(unlike)
-    store.plans["cascade"] = aw.Cascade(store._space, 10, 0.95, (32,), (0.0,))
+    store.plans["cascade"] = replace(store.plans["cascade"], factors=(0.0,))
     assert "plans['cascade'] misses its target" in str(store.drift(QUERIES[400:]))

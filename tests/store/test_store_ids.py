@@ -1,4 +1,8 @@
+import pickle
+import uuid
+
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -114,7 +118,7 @@ def test_many_small_adds_keep_few_tables(kind):
     for first in range(0, 1500, 3):
         store.add(np.ones((3, 1)), ids[first : first + 3])
     assert store.rows(ids).tolist() == list(range(1500))
-    assert len(store._view.catalog.tables) <= 4
+    assert len(store.backend.catalog.tables) <= 4
 
 
 @pytest.mark.parametrize("kind", ID_KINDS)
@@ -148,11 +152,57 @@ def test_row_numbers_are_never_reused_or_changed(tmp_path):
     assert sorted(aw.search(random_rows(1)[0], store, 3, allow=mask).ids) == [-1, 8, 11]
 
 
-def test_a_mask_runs_over_the_ids_of_a_store_with_ids():
-    store = small_store()
-    store.remove(store.ids[:4])
-    hits = aw.search(random_rows(1)[0], store, 2, allow=np.arange(16) == 1)
-    assert hits.ids.tolist() == [store.ids[1], None]
+@pytest.mark.parametrize("kind", ["integers", "strings"])
+def test_a_mask_is_refused_where_places_shift(kind):
+    store = small_store(kind)
+    for mask in np.arange(20) == 1, [False, True] * 10, pd.Series(np.arange(20) == 1):
+        with pytest.raises(ValueError, match=r"pass store\.subset\(ids\)"):
+            aw.search(random_rows(1)[0], store, 2, allow=mask)
+        with pytest.raises(TypeError, match="boolean mask"):
+            store.subset(mask)
+
+
+@pytest.mark.parametrize("kind", ["rows", "integers", "strings"])
+def test_a_subset_allows_its_ids_whatever_changes(kind, tmp_path):
+    store, query = small_store(kind, path=tmp_path), random_rows(1)[0]
+    ids = store.ids.tolist()
+    given = [ids[1], ids[5], ids[9]]
+    subset = store.subset(given)
+    given[0] = ids[2]  # the subset has its own copy
+
+    def found(store=store, subset=subset):
+        return set(aw.search(query, store, 20, allow=subset).ids.tolist()) - {-1, None}
+
+    store.add(random_rows(2), [ids[0], ids[5]])
+    assert found() == {ids[1], ids[5], ids[9]}
+    store.remove([ids[3], ids[9]])
+    store.compact()
+    store.save()
+    assert found() == {ids[1], ids[5]}
+    other = aw.Store.open(tmp_path)
+    other.add(random_rows(1), [ids[9]])
+    other.save()
+    store.refresh()
+    assert (
+        found()
+        == found(store.refit(), pickle.loads(pickle.dumps(subset)))
+        == {ids[1], ids[5], ids[9]}
+    )
+
+
+def test_uuids_come_back_as_uuids(tmp_path):
+    ids, rows = [uuid.UUID(int=2**100 + number) for number in range(5)], random_rows(6)
+    store = aw.Store.build(rows[:5], ids=ids, path=tmp_path)
+    assert store.add(rows[5], ids[1].hex.upper()).tolist() == [ids[1]]
+    store.remove(ids[0])
+    store.compact()
+    store.save()
+    store = aw.Store.open(tmp_path)
+    assert (store.id_kind, store.ids.tolist()) == ("uuids", [*ids[2:], ids[1]])
+    hits = aw.rerank(rows[5], store, [ids[1], str(ids[2]), None], k=3)
+    assert hits.ids.tolist() == [ids[1], ids[2], None] and store.rows(ids[1]) == 3
+    with pytest.raises(TypeError, match=r"ids\[0\] is 'doc' but the ids are UUIDs"):
+        store.add(rows[0], "doc")
 
 
 @pytest.mark.parametrize(

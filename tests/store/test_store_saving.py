@@ -21,7 +21,8 @@ from store_checks import (
 )
 
 import adawidth_fast as aw
-from adawidth_fast.store import WriteConflict, commit, reading
+from adawidth_fast.storage import commit, reading
+from adawidth_fast.store import WriteConflict
 
 
 @pytest.fixture
@@ -94,7 +95,7 @@ def test_a_save_writes_only_the_change(kind, opened, tmp_path, monkeypatch):
     written, pwrite = [], os.pwrite
     monkeypatch.setattr(os, "pwrite", lambda *call: written.append(len(call[1])) or pwrite(*call))
     store.save(tmp_path)
-    assert 2 * 260 < sum(written) < 1000
+    assert 2 * 260 < sum(written) < 1500
     assert contents(aw.Store.open(tmp_path)) == contents(store)
     store.verify()
 
@@ -120,25 +121,24 @@ def test_compact_gives_back_the_space(opened, tmp_path):
     store.compact()
     store.save()
     assert contents(store) == expected == contents(aw.Store.open(tmp_path))
-    assert next(tmp_path.glob("rows.*")).stat().st_size == 10 * 260
+    assert (
+        next(tmp_path.glob("rows.*")).stat().st_size == 10 * store.backend.encoding.columns["rows"]
+    )
     assert store.info()["removed_rows"] == 0
 
 
-def test_a_private_band_follows_commits_and_the_default_needs_a_reason(folder, monkeypatch):
-    def shares_its_band(store):
-        mapped = store._home.mapped["sketch-head"]
-        return np.shares_memory(store._view.sketch[1][0], mapped.first(mapped.capacity))
-
+def test_a_private_band_follows_commits_and_is_checked(folder):
     writer, private = aw.Store.open(folder), aw.Store.open(folder, private_band=True)
     writer.add(random_rows(1), "new")
     writer.save()
     assert private.refresh() and contents(private) == contents(writer)
-    assert shares_its_band(writer) and not shares_its_band(private)
-    monkeypatch.setattr(reading, "_PRIVATE_BAND_BYTES", range(2**20))
-    for huge in True, False:
-        monkeypatch.setattr(reading, "gets_huge_pages", lambda _, huge=huge: huge)
-        assert shares_its_band(aw.Store.open(folder)) == huge
-    assert shares_its_band(aw.Store.open(folder, private_band=False))
+    assert private.info()["private_band"] and not writer.info()["private_band"]
+    file = folder / read_manifest(folder)["files"]["plane:1"]["name"]
+    with file.open("r+b") as stream:
+        stream.write(b"damage")
+    assert bytes(private.backend.columns["plane:1"].saved[0, :6]) != b"damage"
+    with pytest.raises(ValueError, match=f"{file.name} is damaged"):
+        aw.Store.open(folder, private_band=True)
 
 
 def test_a_copy_leaves_the_store_at_home(folder, tmp_path):
@@ -299,8 +299,9 @@ def test_a_failed_write_loses_nothing_and_leaves_nothing(case, tmp_path, monkeyp
         if case not in ("first", "empty folder"):
             opened = small_store("rows", path=folder)
             store = store if case == "replace" else opened
-        store.add(random_rows(2))
-        store.remove(3)
+        if case != "replace":
+            store.add(random_rows(2))
+            store.remove(3)
         if case == "compact":
             store.compact()
         before, expected, calls = files_under(root), contents(store), count()

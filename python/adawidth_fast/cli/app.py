@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from .. import __version__
-from . import bench, build, demo, info, pgvector, refit, rerank, tune
+from . import bench, build, demo, info, pgvector, refit, rerank, tune, upgrade
 from .output import note
 
 _USER_ERRORS = (ValueError, TypeError, IndexError, OSError, ModuleNotFoundError, MemoryError)
@@ -24,7 +24,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 _COMMANDS = demo.demo, build.build, tune.tune, rerank.rerank, bench.bench, info.info, refit.refit
-for command in _COMMANDS:
+for command in *_COMMANDS, upgrade.upgrade:
     app.command()(command)
 app.add_typer(pgvector.app, name="pgvector")
 

@@ -71,7 +71,7 @@ class ShardFolder:
         encoding, changed = None, False
         for part in self.shards:
             with Commit(part.folder) as commit:
-                opened = part.open(Placement("disk"))
+                opened = part.open(Placement("disk", converts=False))
                 view = opened.snapshot
                 encoding = encoding or view.current_encoding()
                 if not view.encoding.is_current:

@@ -137,8 +137,10 @@ def _telling_queries(queries: Array, depths: Rows, k: int, recall: float) -> Row
 
 
 def _distinct(rows: Rows) -> Rows:
+    """Each list's rows once, in one order, with no more padding than the longest list leaves."""
     rows = np.sort(rows, axis=1)
-    return np.where(np.diff(rows, axis=1, prepend=-1) > 0, rows, -1)
+    rows = np.sort(np.where(np.diff(rows, axis=1, prepend=-1) > 0, rows, -1), axis=1)
+    return rows[:, (rows >= 0).any(axis=0)]
 
 
 def _thinned(rows: Rows, depth: int) -> Rows:

@@ -150,7 +150,7 @@ class Loader:
         written = manifest.rows_written or manifest.rows
         snapshot = Snapshot(encoding, columns, catalog, plans, written)
         small = manifest.rows * manifest.width <= _MOST_VALUES_TO_CONVERT
-        converted = placement.converts and small and not on_disk and not encoding.is_current
+        converted = placement.converts and small and not encoding.is_current
         if converted:
             self.check_sums()
             snapshot = snapshot.rewritten()

@@ -1,0 +1,28 @@
+"""`adawidth upgrade`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..distributed.layout import LIST, ShardFolder
+from ..store import Store
+
+
+def upgrade(
+    store: Annotated[
+        Path, typer.Argument(help="A store or a sharded store of an earlier release.")
+    ],
+) -> None:
+    """Rewrite a store in today's format, which is faster.
+
+    Documents, ids and plans stay, and running workers get the result with `refresh`.
+    """
+    if (store / LIST).is_file():
+        changed = ShardFolder.read(store).upgrade()
+    else:
+        opened = Store.open(store, rows="disk")
+        if changed := opened.info()["upgrade_due"]:
+            opened.compact()
+            opened.save()
+    print(f"upgraded {store}" if changed else f"{store} is in today's format already")
