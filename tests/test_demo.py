@@ -87,6 +87,14 @@ def test_tune_embeds_a_beir_folder(beir, capsys):
     assert aw.Store.open(beir / "docs.aw").ids.tolist() == [f"d{i}" for i in range(24)]
 
 
+def test_tune_judges_the_bm25_examples_run(beir, capsys, monkeypatch):
+    script = Path(__file__).parents[1] / "examples" / "bm25_run.py"
+    monkeypatch.setattr("sys.argv", [script.name, str(beir), str(beir / "bm25.run")])
+    runpy.run_path(str(script))
+    options = "--model", MODEL, "--run", beir / "bm25.run", "-o", beir / "docs.aw"
+    assert "first stage alone has NDCG@10 1.0000" in run(capsys, "tune", beir, *options).out
+
+
 @pytest.mark.parametrize(("example", "stages"), [("bm25_hybrid", 5), ("cross_encoder", 3)])
 def test_every_stage_of_an_example_finds_the_answers(beir, capsys, monkeypatch, example, stages):
     script = Path(__file__).parents[1] / "examples" / f"{example}.py"

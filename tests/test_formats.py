@@ -104,6 +104,7 @@ def test_ranks_alone_keep_their_order(written, header):
         ("q a 2\nq b 1\n", "line 1: '2' is no first rank"),
         ("q a 1\nq b 0.9\n", "line 2: expected two ids and a rank"),
         ("q Q0 two words 1 2.5 t\n", "line 1: found 7 fields, not 6"),
+        ("q\tQ0\tdoc 7\t1\t2.5\tt\n", "line 1: found 7 fields, not 6"),
         ("qid,docno,score\nq,a,2,5\n", "line 2: found 4 fields, not 3"),
         ("q Q0 a 1 2.5 t\nqid,docno,score\nq,b,1\n", "line 2: found 1 fields"),
         ('qid,docno,score\nq,"a,2\nq,b,1\n', "line 3: unexpected end of data"),
@@ -255,7 +256,6 @@ def test_a_data_set_may_have_documents_alone(tmp_path):
     np.savez(tmp_path / "set.npz", docs=np.eye(2))
     docs, *rest = formats.read_npz(tmp_path / "set.npz")
     assert (docs.tolist(), rest) == ([[1, 0], [0, 1]], [None] * 3)
-    assert formats.read_doc_ids(tmp_path / "set.npz", None, 2) is None
 
 
 def test_ids_name_rows_by_position():

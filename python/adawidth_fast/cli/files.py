@@ -8,9 +8,9 @@ from typing import ClassVar
 import numpy as np
 
 from .._util.arrays import Array
-from ..formats import read_doc_ids, read_ids, read_vectors
+from ..formats import read_ids, read_vectors
 from ..formats.parquet import ParquetVectors, is_parquet
-from ..formats.vectors import Names, checked_ids
+from ..formats.vectors import Names, checked_ids, read_arrays
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,10 @@ class DocsFile(VectorFile):
     def names(self, count: int) -> Names | None:
         if self.id_column:
             return self._column_ids(self.id_column, count)
-        return read_doc_ids(self.path, self.ids, count)
+        if self.ids:
+            return read_ids(self.ids, count)
+        own = {} if is_parquet(self.path) else read_arrays(self.path, "doc_ids")
+        return checked_ids(own["doc_ids"], count, f"doc_ids in {self.path}") if own else None
 
 
 class QueriesFile(VectorFile):

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -13,6 +14,7 @@ from .._util.checks import Metric, checked_number
 from .._util.shortlists import padded_batches
 from ..evaluation import evaluate, to_run
 from ..formats import Judgements, Run, format_run, read_ids, read_qrels, write_run
+from ..formats.dataset import rows_of
 from ..formats.output import output_file, protect_inputs
 from ..fusion import fuse
 from ..integrations.names import useful_k
@@ -21,7 +23,7 @@ from ..store import Store
 from .files import DocsFile, QueriesFile
 from .options import Column, IdColumn, K, OnMissing, QrelsFile, QueryColumn, QueryIdColumn, QueryIds
 from .output import note
-from .shortlists import Finder, find_in_list, find_in_store, read_shortlists
+from .shortlists import Finder, find_in_store, read_shortlists
 
 
 def rerank(
@@ -134,7 +136,7 @@ def _names_and_finder(
         names = read_ids(file.ids, int(documents.ids.max(initial=-1)) + 1)
     else:
         raise ValueError("this store has its own ids; leave out --ids")
-    return names, find_in_list(names)
+    return names, partial(rows_of, names)
 
 
 def _warn_of_unknown(judged: Judgements, find: Finder, source: str) -> None:

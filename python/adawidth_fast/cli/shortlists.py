@@ -23,11 +23,6 @@ def find_in_store(store: Store) -> Finder:
     return find
 
 
-def find_in_list(doc_ids: Iterable[int | str]) -> Finder:
-    """Finds rows."""
-    return lambda names: {name: row for row, name in enumerate(map(str, doc_ids)) if name in names}
-
-
 def read_shortlists(
     path: Path,
     query_ids: Iterable[int | str],

@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,9 @@ from .._util.arrays import Array
 from .._util.checks import Missing
 from ..embedding import Encoder
 from ..formats import Dataset, qrels_by_row, read_beir, read_npz, read_qrels
+from ..formats.dataset import rows_of
 from .files import DocsFile, QueriesFile
-from .shortlists import Shortlist, find_in_list, read_shortlists
+from .shortlists import Shortlist, read_shortlists
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class Task:
 
     def with_shortlists(self, run: Path, missing: Missing) -> Task:
         names = [query.name for query in self.queries]
-        _, lists = read_shortlists(run, names, find_in_list(self.doc_names), missing)
+        _, lists = read_shortlists(run, names, partial(rows_of, self.doc_names), missing)
         kept = [replace(self.queries[row], shortlist=lists[row]) for row in sorted(lists)]
         if absent := len(names) - len(kept):
             warnings.warn(f"{absent} queries are not in {run}, and are left out", stacklevel=1)

@@ -3,7 +3,7 @@
 from .beir import read_beir
 from .dataset import Dataset, Split, qrels_by_row, read_npz
 from .trec import Judgements, Run, format_run, read_qrels, read_run, write_run
-from .vectors import read_doc_ids, read_ids, read_vectors
+from .vectors import read_ids, read_vectors
 
 __all__ = [
     "Dataset",
@@ -13,7 +13,6 @@ __all__ = [
     "format_run",
     "qrels_by_row",
     "read_beir",
-    "read_doc_ids",
     "read_ids",
     "read_npz",
     "read_qrels",

@@ -1,7 +1,7 @@
 """An embedded retrieval task: documents, and judged queries for training and testing."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import NamedTuple
 
 from .._util.arrays import Array, by_position
@@ -70,14 +70,18 @@ def _nested(table: Array, queries: int, docs: int, source: str) -> dict[int, dic
     return qrels
 
 
+def rows_of(ids: Iterable[object], wanted: Container[str]) -> dict[str, int]:
+    """Where those of the `wanted` names stand that are among `ids`."""
+    names = map(str, by_position(ids, "ids"))
+    return {name: row for row, name in enumerate(names) if name in wanted}
+
+
 def qrels_by_row(
     qrels: Judgements, query_ids: Iterable[object], doc_ids: Iterable[object], source: str = "qrels"
 ) -> dict[int, dict[int, int]]:
     """Translate names to rows. Judgements of unknown names are left out, with a warning."""
-    query_rows = {str(name): row for row, name in enumerate(by_position(query_ids, "query_ids"))}
-    named = {doc for grades in qrels.values() for doc in grades}
-    documents = map(str, by_position(doc_ids, "doc_ids"))
-    doc_rows = {name: row for row, name in enumerate(documents) if name in named}
+    query_rows = rows_of(query_ids, qrels)
+    doc_rows = rows_of(doc_ids, {doc for grades in qrels.values() for doc in grades})
     found: dict[int, dict[int, int]] = {}
     unknown: dict[str, list[str]] = {"queries": [], "documents": []}
     for query, grades in qrels.items():

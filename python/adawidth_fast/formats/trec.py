@@ -95,8 +95,8 @@ def _records(
     if ranks and not header and _number(first[1][2]) not in (0, 1):
         raise ValueError(f"{path}, line {first[0]}: {first[1][2]!r} is no first rank; {remedy}")
     for number, fields in chain([first], rows):
-        # As in trec_eval, a run may go on after its tag, unless a space has split the document.
-        goes_on = len(fields) > len(names) == 6 and not header and _number(fields[3]) >= 0
+        # A run may go on after its tag. A number there means that a space has split an id.
+        goes_on = len(fields) > len(names) == 6 and not header and math.isnan(_number(fields[5]))
         if len(fields) != len(names) and not goes_on:
             expected = len(names) or " or ".join(map(str, forms))
             raise ValueError(
@@ -122,9 +122,9 @@ def _table(path: PathLike, values: tuple[str, ...]) -> tuple[list[str], Iterator
             if _columns(header, values) and not line.startswith("# "):
                 return header, _rows(path, chain(top[number:], lines), number, delimiter, header)
         if _RECORD.match(line):
-            match = _CSV_START.match(line)
-            return [], _rows(path, chain(top, lines), 0, match and (match[1] or match[2]), [])
-    return [], _rows(path, chain(top, lines), 0, None, [])
+            break
+    match = _CSV_START.match(line) if top else None
+    return [], _rows(path, chain(top, lines), 0, match and (match[1] or match[2]), [])
 
 
 def _rows(
@@ -148,10 +148,8 @@ def _rows(
 
 def _columns(header: list[str], values: tuple[str, ...]) -> list[int]:
     names = [re.sub(r"[\W_]", "", name.lower()) for name in header]
-    places = [
-        [names.index(n) for n in known if n in names] for known in (_QUERY, _DOCUMENT, values)
-    ]
-    return [found[0] for found in places] if all(places) else []
+    found = [[name for name in known if name in names] for known in (_QUERY, _DOCUMENT, values)]
+    return [names.index(present[0]) for present in found] if all(found) else []
 
 
 def _number(text: str) -> float:

@@ -1,6 +1,7 @@
 """Files of vectors, and lists of their rows' ids."""
 
 import os
+import re
 import zipfile
 import zlib
 from collections import Counter
@@ -17,14 +18,12 @@ from .text import read_lines
 
 Names: TypeAlias = list[int] | list[str]  # an id for each row
 
+_QUOTED = re.compile('".+"')
 _DAMAGE = (ValueError, EOFError, OverflowError, TokenError, zipfile.BadZipFile, zlib.error)
 
 
 def read_arrays(path: PathLike, *names: str, lone: bool = False) -> dict[str, Array]:
     """Those of `names` that a .npz file has. With `lone`, a file's only array is the first."""
-    with open(path, "rb") as file:
-        if not file.read(6).startswith((b"\x93NUMPY", b"PK")):
-            raise ValueError(f"{path} is not a NumPy file; write it with numpy.save")
     try:
         loaded = np.load(path, mmap_mode="r", allow_pickle=False)
         if isinstance(loaded, np.memmap):
@@ -38,8 +37,8 @@ def read_arrays(path: PathLike, *names: str, lone: bool = False) -> dict[str, Ar
                 arrays = {name: np.asarray(loaded[key]) for name, key in pairs if key in loaded}
     except _DAMAGE as error:
         raise ValueError(
-            f"{path} is cut short, damaged or holds pickled objects ({error}); "
-            "save it again as a plain array of numbers or strings"
+            f"{path} is not a NumPy file, or is cut short, damaged or holds pickled objects; "
+            "write a plain array of numbers or strings with numpy.save"
         ) from error
     if unread:
         raise ValueError(
@@ -72,18 +71,11 @@ def read_ids(path: PathLike, count: int) -> Names:
     """The ids of `count` rows: strings from a text file, one a line, or a .npy file's values."""
     if Path(path).suffix.lower() == ".npy":
         return checked_ids(read_arrays(path, "ids", lone=True)["ids"], count, str(path))
-    ids = [_unquoted(name) for line in read_lines(path) if (name := line.strip())]
+    lines = filter(None, map(str.strip, read_lines(path)))
+    ids = [line[1:-1].replace('""', '"') if _QUOTED.fullmatch(line) else line for line in lines]
     if len(ids) == count + 1 and ids[0].lower().endswith(("id", "ids", "docno")):
         del ids[0]
     return checked_ids(np.array(ids, object), count, str(path))
-
-
-def read_doc_ids(docs: PathLike, ids: PathLike | None, count: int) -> Names | None:
-    """The ids in the file `ids`, or else the `doc_ids` that a .npz file of documents carries."""
-    if ids:
-        return read_ids(ids, count)
-    found = {} if is_parquet(docs) else read_arrays(docs, "doc_ids")
-    return checked_ids(found["doc_ids"], count, f"doc_ids in {docs}") if found else None
 
 
 def checked_ids(array: Array, count: int, source: str) -> Names:
@@ -103,8 +95,3 @@ def checked_ids(array: Array, count: int, source: str) -> Names:
         repeated, times = Counter(ids).most_common(1)[0]
         raise ValueError(f"{source} has the id {repeated!r} {times} times; give each row its own")
     return ids
-
-
-def _unquoted(line: str) -> str:
-    quoted = len(line) > 2 and line[0] == line[-1] == '"'
-    return line[1:-1].replace('""', '"') if quoted else line
