@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Sequence
 from itertools import chain, compress
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -40,12 +40,11 @@ def is_array(value: object) -> bool:
     return hasattr(value, "__array__") or hasattr(value, "__dlpack__") or is_column(value)
 
 
-def is_on_device(value: Any) -> bool:
-    if is_tensor(value):
-        return bool(value.device.type != "cpu")
+def _is_on_device(value: Any) -> bool:
+    """For an array of a library other than NumPy and torch."""
     if hasattr(value, "__cuda_array_interface__"):
         return True
-    if isinstance(value, np.ndarray) or is_column(value) or not hasattr(value, "__dlpack__"):
+    if is_column(value) or not hasattr(value, "__dlpack__"):
         return False
     return bool(value.__dlpack_device__()[0] != _DLPACK_CPU)
 
@@ -68,7 +67,7 @@ def to_numpy(value: Any, name: str) -> Array:
     if is_column(value):
         column = read_column(value, name)
         return column.padded() if isinstance(column, Lists) else column
-    if is_on_device(value):
+    if _is_on_device(value):
         if hasattr(value, "get"):  # CuPy, which needs no recent NumPy this way
             return np.asarray(value.get())
         if hasattr(value, "__dlpack__") and not hasattr(value, "__array_namespace__"):
@@ -81,7 +80,7 @@ def _is_foreign_array(value: object) -> bool:
 
 
 def _tensor_to_numpy(tensor: Any, name: str) -> Array:
-    if is_on_device(tensor):
+    if tensor.device.type != "cpu":
         raise ValueError(
             f"{name} is on {tensor.device} but this call runs on the cpu; pass {name}.cpu(), "
             f"or move the documents with .to('{tensor.device}')"
@@ -146,6 +145,8 @@ def as_vectors(value: Vectors, name: str) -> Array:
         return value
     if type(value) is list and (floats := _core.even_floats(value)) is not None:
         return floats
+    if _is_one_row(value):
+        return as_vectors(value[0][None], name)
     held: Any = read_column(value, name) if is_column(value) else value
     if isinstance(held, Lists):
         common_length(held.lengths, name)
@@ -167,6 +168,16 @@ def as_vectors(value: Vectors, name: str) -> Array:
     if array.ndim not in (1, 2):
         raise ValueError(f"{name} has shape {array.shape}; pass (n, dimensions), or one vector")
     return array if array.dtype in _FLOATS else array.astype(np.float32)
+
+
+def _is_one_row(value: object) -> TypeGuard[list[Array]]:
+    """`[array]`, as one query often comes: a call too small for the checks of many rows."""
+    return (
+        type(value) is list
+        and len(value) == 1
+        and type(value[0]) is np.ndarray
+        and value[0].ndim == 1
+    )
 
 
 def _objects_as_floats(array: Array) -> Array:
@@ -196,7 +207,7 @@ def as_documents(value: Any) -> Array:
     """A matrix to read in place. Arrays that would need a copy on every call are refused."""
     if type(value) is np.ndarray and value.dtype in _FLOATS and value.ndim == 2:
         return value
-    if not is_tensor(value) and is_on_device(value):
+    if not isinstance(value, np.ndarray) and not is_tensor(value) and _is_on_device(value):
         raise TypeError(
             f"docs is a {type(value).__name__} on a device, which cannot be read in place; "
             "pass torch.from_dlpack(docs), or build a Store from it"
@@ -261,11 +272,16 @@ def is_hit(ids: Array) -> NDArray[np.bool_]:
 
 def as_integer_ids(value: Any, name: str = "candidates") -> Rows:
     """Integer ids as a 1-D or 2-D int64 array, with ragged lists padded by -1."""
-    if type(value) is np.ndarray and value.dtype == _INT64 and 0 < value.ndim < 3:
-        return value
+    if type(value) is np.ndarray and 0 < value.ndim < 3:
+        if value.dtype == _INT64:
+            return value
+        if value.dtype.kind == "i":
+            return value.astype(np.int64)
     if type(value) is list and (ids := _core.padded_integers(value)) is not None:
         return ids
-    array = as_padded(value, name)
+    if _is_one_row(value):
+        return as_integer_ids(value[0][None], name)
+    array = to_numpy(value, name) if is_tensor(value) else as_padded(value, name)
     if array.ndim not in (1, 2):
         found = f"shape {array.shape}" if array.ndim else f"type {type(value).__name__}"
         raise ValueError(f"{name} has {found}; pass a list of ids, or one list for each query")

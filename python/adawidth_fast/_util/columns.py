@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 _FEWEST_ROWS_IN_A_CHUNK = 32  # on average; smaller chunks are joined, not visited one by one
+_column_types: dict[type, bool] = {}
 
 
 class Lists(NamedTuple):
@@ -45,12 +46,15 @@ def is_instance(value: object, module: str, *classes: str) -> bool:
 
 
 def is_column(value: object) -> bool:
-    return (
-        is_instance(value, "pyarrow", "Array", "ChunkedArray")
-        or is_instance(value, "polars", "Series")
-        or is_instance(value, "pandas", "Series")
-        or is_instance(value, "datasets", "Column")
-    )
+    kind = type(value)
+    if kind not in _column_types:  # asking four libraries would show in a small call
+        _column_types[kind] = (
+            is_instance(value, "pyarrow", "Array", "ChunkedArray")
+            or is_instance(value, "polars", "Series")
+            or is_instance(value, "pandas", "Series")
+            or is_instance(value, "datasets", "Column")
+        )
+    return _column_types[kind]
 
 
 def read_column(column: Any, name: str, first_row: int = 0) -> NDArray[Any] | Lists:

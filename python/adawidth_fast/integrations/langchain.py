@@ -2,10 +2,9 @@
 
 import asyncio
 from collections.abc import Sequence
-from typing import Annotated
 
 from .._util.checks import Missing, require
-from ..api import Searchable
+from ..contract import BaseStore
 from ..plans import Plan
 from .names import best_places
 
@@ -14,7 +13,7 @@ require("langchain_core", "langchain")
 from langchain_core.callbacks import Callbacks  # noqa: E402
 from langchain_core.documents import BaseDocumentCompressor, Document  # noqa: E402
 from langchain_core.embeddings import Embeddings  # noqa: E402
-from pydantic import ConfigDict, InstanceOf, PlainValidator, PositiveInt  # noqa: E402
+from pydantic import ConfigDict, InstanceOf, PositiveInt, SkipValidation  # noqa: E402
 
 
 class AdaWidthReranker(BaseDocumentCompressor):
@@ -26,7 +25,7 @@ class AdaWidthReranker(BaseDocumentCompressor):
 
     model_config = ConfigDict(arbitrary_types_allowed=True, extra="forbid")
 
-    store: Annotated[Searchable, PlainValidator(lambda store: store)]
+    store: SkipValidation[BaseStore]
     embeddings: Embeddings
     k: PositiveInt = 10
     plan: InstanceOf[Plan] | str | None = None

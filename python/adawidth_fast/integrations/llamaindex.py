@@ -1,10 +1,9 @@
 """A LlamaIndex node postprocessor."""
 
 import asyncio
-from typing import Annotated
 
 from .._util.checks import Missing, require
-from ..api import Searchable
+from ..contract import BaseStore
 from ..plans import Plan
 from .names import best_places
 
@@ -14,7 +13,7 @@ from llama_index.core import Settings  # noqa: E402
 from llama_index.core.base.embeddings.base import BaseEmbedding  # noqa: E402
 from llama_index.core.postprocessor.types import BaseNodePostprocessor  # noqa: E402
 from llama_index.core.schema import NodeWithScore, QueryBundle  # noqa: E402
-from pydantic import ConfigDict, Field, InstanceOf, PlainValidator, PositiveInt  # noqa: E402
+from pydantic import ConfigDict, Field, InstanceOf, PositiveInt, SkipValidation  # noqa: E402
 
 
 class AdaWidthReranker(BaseNodePostprocessor):
@@ -26,7 +25,7 @@ class AdaWidthReranker(BaseNodePostprocessor):
 
     model_config = ConfigDict(extra="forbid")
 
-    store: Annotated[Searchable, PlainValidator(lambda store: store)] = Field(exclude=True)
+    store: SkipValidation[BaseStore] = Field(exclude=True)
     embed_model: BaseEmbedding | None = None
     k: PositiveInt = 10
     plan: InstanceOf[Plan] | str | None = Field(default=None, exclude=True)
@@ -41,20 +40,25 @@ class AdaWidthReranker(BaseNodePostprocessor):
     ) -> list[NodeWithScore]:
         if not nodes:
             return []
-        vector, texts = _embedding_and_texts(query_bundle)
-        if vector is None or (self.embed_model is not None and texts):
-            vector = self._model().get_agg_embedding_from_queries(texts)
-        return self._best(nodes, vector)
+        if texts := self._texts_to_embed(query_bundle):
+            return self._best(nodes, self._model().get_agg_embedding_from_queries(texts))
+        if query_bundle is None or query_bundle.embedding is None:
+            raise ValueError("there is no query to rerank by; pass query_str or query_bundle")
+        return self._best(nodes, query_bundle.embedding)
 
     async def _apostprocess_nodes(
         self, nodes: list[NodeWithScore], query_bundle: QueryBundle | None = None
     ) -> list[NodeWithScore]:
-        if not nodes:
-            return []
-        vector, texts = _embedding_and_texts(query_bundle)
-        if vector is None or (self.embed_model is not None and texts):
+        if nodes and (texts := self._texts_to_embed(query_bundle)):
             vector = await self._model().aget_agg_embedding_from_queries(texts)
-        return await asyncio.to_thread(self._best, nodes, vector)
+            return await asyncio.to_thread(self._best, nodes, vector)
+        return await asyncio.to_thread(self._postprocess_nodes, nodes, query_bundle)
+
+    def _texts_to_embed(self, query: QueryBundle | None) -> list[str]:
+        """None of them where the retriever's embedding will serve."""
+        if query is None or (query.embedding is not None and self.embed_model is None):
+            return []
+        return query.embedding_strs
 
     def _best(self, nodes: list[NodeWithScore], vector: list[float]) -> list[NodeWithScore]:
         names = [hit.node.node_id for hit in nodes]
@@ -71,9 +75,3 @@ class AdaWidthReranker(BaseNodePostprocessor):
                 "that made the store's vectors as embed_model=, or as Settings.embed_model"
             )
         return Settings.embed_model
-
-
-def _embedding_and_texts(query: QueryBundle | None) -> tuple[list[float] | None, list[str]]:
-    if query is None or (query.embedding is None and not query.embedding_strs):
-        raise ValueError("there is no query to rerank by; pass query_str or query_bundle")
-    return query.embedding, query.embedding_strs
