@@ -17,7 +17,9 @@ options = parser.parse_args()
 
 corpus = read_texts(options.folder / "corpus.jsonl")
 texts = read_texts(options.folder / "queries.jsonl")
-judged = sorted({query for path in options.folder.glob("qrels/*.tsv") for query in read_qrels(path)})
+judged = sorted(
+    {query for path in options.folder.glob("qrels/*.tsv") for query in read_qrels(path)}
+)
 
 stemmer, index = Stemmer.Stemmer("english"), bm25s.BM25()
 index.index(bm25s.tokenize(list(corpus.values()), stemmer=stemmer))
