@@ -5,7 +5,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from ._util.arrays import Floats, Rows, Vectors, is_tensor
+from ._util.arrays import Floats, Ids, Rows, Vectors, is_tensor
 from ._util.checks import (
     MAX_RESULTS,
     Metric,
@@ -33,7 +33,7 @@ from .contract import (
 )
 from .contract.groups import joined_ranges, joined_results, split_by_subset
 from .cpu import CpuMatrix
-from .ids import Allow, Ids, Subset, allowed_rows
+from .ids import Allow, Subset, allowed_rows
 from .plans import Exact
 
 Searchable: TypeAlias = BaseStore | Backend | Vectors

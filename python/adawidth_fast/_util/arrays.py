@@ -1,9 +1,10 @@
 """Turns what users pass (arrays, tensors, columns, lists) into the arrays that the core reads."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain, compress
 from typing import Any, Protocol, TypeAlias, TypeGuard
+from uuid import UUID
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -22,7 +23,8 @@ Rows: TypeAlias = NDArray[np.int64]
 
 # What users may pass. `ArrayLike` takes in tensors and columns too.
 Vectors: TypeAlias = ArrayLike | DLPackArray | Sequence[ArrayLike | DLPackArray]
-Ids: TypeAlias = ArrayLike | Sequence[int | str | None] | Sequence[Sequence[int | str | None]]
+Id: TypeAlias = int | str | UUID
+Ids: TypeAlias = ArrayLike | Id | Iterable[Id | None] | Iterable[Iterable[Id | None]]
 
 _FLOATS = frozenset(map(np.dtype, ("f2", "f4", "f8")))
 _INT64 = np.dtype(np.int64)

@@ -12,6 +12,7 @@ from typing_extensions import Self
 from .. import _core
 from .._util.arrays import Array, Floats, Vectors, as_vectors, check_query_dim, is_tensor, to_tensor
 from .._util.checks import Metric, check_metric, thread_count, whole_number
+from .._util.interrupts import interruptible
 from .._util.matrices import Documents, as_lazy_matrix
 from .closed_form import principal_directions, reflections_onto, sample_rows, unit, unit_energy
 
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 # Each reflection costs every query about 2 * dim multiply-adds. This many order the coordinates
-# of the sketch's first two bands, past which few candidates survive.
+# that the sketch's first planes cover, past which few candidates survive.
 DEFAULT_REFLECTIONS = 256
 
 
@@ -74,7 +75,7 @@ class Rotation:
             sample = np.concatenate([sample, unit_energy(asked)])
         if not sample.any():
             return cls.identity(dim)
-        return cls(reflections_onto(principal_directions(sample, count)))
+        return cls(interruptible(lambda: reflections_onto(principal_directions(sample, count))))
 
     @property
     def dim(self) -> int:

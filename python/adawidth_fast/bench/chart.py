@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from .._util.checks import require
-from ..tuning.plot import save_figure
+from ..formats.figures import save_figure
 from .headline import Line
 
 

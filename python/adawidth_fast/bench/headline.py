@@ -1,12 +1,14 @@
 """Times our plans beside the peers, in turns, on one thread."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import rich.table
 
 from .._util.arrays import Rows
 from .._util.checks import require
+from .._util.tables import table
 from ..api import explain
 from ..plans import Exact
 from ..timing import Timing, time_calls
@@ -21,6 +23,24 @@ class Line(NamedTuple):
     recall: float
     bytes_read: float | None = None
     floor: float | None = None  # seconds to merely touch those bytes
+
+
+def lines_table(lines: Sequence[Line]) -> rich.table.Table:
+    with_bytes = any(line.bytes_read for line in lines)
+    shown = table(
+        "", "µs", "spread", "speed-up", "recall", *(("kB", "floor") if with_bytes else ())
+    )
+    for line in lines:
+        figures = [
+            f"{line.time.median * 1e6:.1f}",
+            f"{line.time.low * 1e6:.0f} to {line.time.high * 1e6:.0f}",
+            f"{line.speedup:.2f}x",
+            f"{line.recall:.3f}",
+        ]
+        if line.bytes_read is not None and line.floor is not None:
+            figures += [f"{line.bytes_read / 1e3:.0f}", f"{line.floor * 1e6:.1f}"]
+        shown.add_row(line.name, *figures)
+    return shown
 
 
 def compare(

@@ -21,7 +21,7 @@ from ..store import Store
 Ranker = Callable[[Floats, Rows], Rows]  # queries, candidates -> ids
 
 MIN_QUERIES = 200  # half calibrate the plans, and a Cascade at 0.99 needs 99
-_FP16_SLACK = 5e-4  # relative to the norms: this close to the k-th true score counts as right
+FP16_SLACK = 5e-4  # relative to the norms: this close to the k-th true score counts as right
 
 
 def default_rows(dim: int) -> int:
@@ -150,6 +150,6 @@ class Workload:
         for found, query, shortlist in zip(ids, self.queries, candidates, strict=True):
             rows = self.docs[shortlist % count].astype(np.float64)
             scores = rows @ query.astype(np.float64)
-            slack = _FP16_SLACK * np.linalg.norm(query) * np.linalg.norm(rows[0])
+            slack = FP16_SLACK * np.linalg.norm(query) * np.linalg.norm(rows[0])
             right += np.isin(shortlist[scores >= np.sort(scores)[-self.k] - slack], found).sum()
         return float(right / ids.size)

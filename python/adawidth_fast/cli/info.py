@@ -54,7 +54,7 @@ def info(
     }
     drift = None
     if store is not None:
-        opened = Store.open(store, private_band=False)
+        opened = Store.open(store)
         if verify:
             opened.verify()
         sections["store"] = {**opened.info(), "checksums": "right" if verify else "not checked"}

@@ -11,9 +11,10 @@ import typer
 
 from .. import tuning
 from .._util.checks import Metric
+from ..bench import lines_table
 from ..embedding import Encoder
+from ..formats.figures import plot_format, save_figure
 from ..formats.output import output_file, protect_inputs
-from ..tuning.plot import plot_format, save_figure
 from ..tuning.workflow import AdapterChoice
 from .files import DocsFile, QueriesFile
 from .options import (
@@ -186,4 +187,7 @@ def _show_report(found: tuning.Tuning, recall: float, output: Path) -> None:
     ]
     for paragraph in paragraphs:
         print("", textwrap.fill(paragraph, 80, break_on_hyphens=False), sep="\n")
+    if found.searches:
+        print("\nSearching the whole store, where the saved plan is called search:\n")
+        console.print(lines_table(found.searches))
     print(f"\nSaved {output} with the {best.adapter} adapter's plans; use --plan recommended.")

@@ -12,6 +12,7 @@ from .. import _core
 from .._util.arrays import (
     Array,
     Floats,
+    Ids,
     Rows,
     Vectors,
     as_integer_ids,
@@ -21,7 +22,7 @@ from .._util.arrays import (
 )
 from .._util.checks import check_result_size
 from ..adapter import Adapter
-from ..ids import Catalog, Ids
+from ..ids import Catalog
 from .results import Cost, Prepared, RangeResult, Result
 from .stages import Plan, Program, Traits
 

@@ -7,10 +7,10 @@ from types import MappingProxyType
 
 import numpy as np
 
-from .._util.arrays import Array, Vectors
+from .._util.arrays import Array, Ids, Vectors
 from .._util.checks import Metric, thread_count
 from ..adapter import Adapter
-from ..ids import IdKind, Ids, Subset
+from ..ids import IdKind, Subset
 from .backend import Backend
 from .results import Prepared
 from .stages import Plan

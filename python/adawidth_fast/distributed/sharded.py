@@ -12,13 +12,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from .._util.arrays import Vectors
+from .._util.arrays import Ids, Vectors
 from .._util.checks import Metric, checked_number, whole_number
 from .._util.files import PathLike
 from .._util.matrices import Documents
 from ..adapter import Adapter
 from ..contract import BaseStore, Plan
-from ..ids import Ids
 from ..storage.building import Build
 from ..storage.named_plans import NamedPlans
 from ..storage.placement import Placement, RowsPlace

@@ -1,15 +1,13 @@
 """Documents' ids: which row each names, and filters made of them."""
 
 from .catalog import Catalog, check_row_count
-from .keys import Id, IdKind, Ids, as_new_ids, as_sequence
+from .keys import IdKind, as_new_ids, as_sequence
 from .subset import Allow, Subset, allowed_rows
 
 __all__ = [
     "Allow",
     "Catalog",
-    "Id",
     "IdKind",
-    "Ids",
     "Subset",
     "allowed_rows",
     "as_new_ids",

@@ -4,18 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 from uuid import UUID
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from .. import _core
-from .._util.arrays import Array, Rows, as_integer_ids, is_tensor, to_numpy
+from .._util.arrays import Array, Rows, as_integer_ids, is_array, to_numpy
 
 IdKind = Literal["rows", "integers", "strings", "uuids"]
-Id: TypeAlias = int | str | UUID
-Ids: TypeAlias = ArrayLike | Id | Iterable[Id | None] | Iterable[Iterable[Id | None]]
 
 IDS_AT_ONCE = 2**18
 
@@ -30,7 +27,7 @@ def as_sequence(ids: Any, name: str) -> Any:
         return ids
     if isinstance(ids, str | bytes | int | UUID):
         return [ids]
-    if hasattr(ids, "__array__") or is_tensor(ids):
+    if is_array(ids):
         return np.atleast_1d(to_numpy(ids, name))
     if not isinstance(ids, Iterable):
         raise TypeError(f"{name}={ids!r} is not a list of ids; pass integers or strings")

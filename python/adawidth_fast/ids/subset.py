@@ -9,10 +9,10 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from .._util.arrays import Array, Rows, to_numpy
+from .._util.arrays import Array, Ids, Rows, to_numpy
 from .._util.store_column import read_only
 from .catalog import Catalog
-from .keys import Ids, as_sequence
+from .keys import as_sequence
 
 
 class Subset:

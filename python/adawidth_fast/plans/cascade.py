@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from statistics import NormalDist
 
 from .. import _core
+from .._util.arrays import Ids
 from .._util.checks import MAX_RESULTS, Missing, checked_number, skips, whole_number
 from ..contract import BaseStore, Program, Queries, Stage, Traits, exact_program
-from ..ids import Ids
 from .cascade_fitting import GROWTH, Evidence, calibrate
 from .fitted import FittedPlan, sample_for
 

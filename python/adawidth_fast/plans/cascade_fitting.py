@@ -9,10 +9,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from .._util.arrays import Array, Floats, Rows
+from .._util.arrays import Array, Floats, Ids, Rows
 from .._util.checks import checked_widths
 from ..contract import HostBackend, HostQueries, Program, Scope, Stage, exact_program, on_host
-from ..ids import Ids
 from ..sketch import SCOUT
 
 GROWTH = 0.2  # how much larger than its sample a store or a shortlist may be

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from .._util.arrays import Array, Floats
+from .._util.arrays import Array, Floats, Ids
 from .._util.checks import Missing
 from .._util.qrels import Qrels
 from ..contract import BaseStore, Program, Queries, Stage, Traits, Trees, exact_program
-from ..ids import Ids
 from .fitted import FittedPlan
 from .router_fitting import fit_trees
 

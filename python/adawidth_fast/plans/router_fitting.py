@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 
 from .. import _core
-from .._util.arrays import Array, Floats, Rows
+from .._util.arrays import Array, Floats, Ids, Rows
 from .._util.checks import Missing, checked_number, checked_widths, require, skips
 from .._util.qrels import Grades, Qrels, ndcg, positives
 from ..contract import BaseStore, Plan, Queries, Space, Trees, on_host
-from ..ids import Ids
 from .fitted import sample_for
 from .fixed import Exact, Prefix
 

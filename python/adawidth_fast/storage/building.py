@@ -8,12 +8,12 @@ from typing import Any
 
 from tqdm import tqdm
 
-from .._util.arrays import Floats, Vectors
+from .._util.arrays import Floats, Ids, Vectors
 from .._util.checks import Metric, check_metric
 from .._util.matrices import Documents
 from ..adapter import Adapter
 from ..contract import Plan
-from ..ids import Catalog, Ids, as_new_ids
+from ..ids import Catalog, as_new_ids
 from .commit import Commit
 from .encoding import BODY, Chunk, Encoding, packed_share
 from .manifest import Manifest

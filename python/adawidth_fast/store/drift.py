@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from .._util.arrays import Array
+from .._util.arrays import Array, Ids
 from ..adapter import Adapter
 from ..api import explain, rerank, search
 from ..contract import Plan, Prepared, Queries
 from ..evaluation import recall
-from ..ids import Ids
 from ..plans import Cascade, Router
 from ..storage.encoding import leading_width, packed_share
 from ..storage.snapshot import Snapshot

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .._util.arrays import Array, Rows, Vectors
+from .._util.arrays import Array, Ids, Rows, Vectors
 from .._util.checks import Metric, Missing, skips
 from .._util.files import PathLike
 from .._util.matrices import Documents
 from ..adapter import Adapter
 from ..contract import Plan, Queries
-from ..ids import Ids, as_new_ids, as_sequence
+from ..ids import as_new_ids, as_sequence
 from ..ids.keys import is_one_id
 from ..storage.building import Build, check_count
 from ..storage.commit import Commit

@@ -7,10 +7,12 @@ import rich.table
 
 from .._util.files import PathLike
 from .._util.tables import table
+from ..bench import Line
+from ..formats.figures import save_figure
 from ..store import Store
 from ..sufficiency import Sufficiency
 from .interpolation import Interpolation
-from .plot import save_figure, trade_offs
+from .plot import trade_offs
 from .trials import Trial
 
 _NOTABLE_NDCG = 0.005  # a smaller lead is not worth a change of plan
@@ -50,6 +52,7 @@ class Tuning:
     notes: list[str] = field(repr=False)  # how the trials were run, and what was left out
     sufficiency: Sufficiency | None = field(repr=False)  # of `store`, on the held-out queries
     interpolation: Interpolation | None  # given labels and the first stage's scores
+    searches: list[Line] = field(repr=False)  # of the whole store, with `store.plans["search"]`
 
     def advice(self) -> list[str]:
         """What would rank better than the recommended plan, by the labels, and how to get it."""

@@ -19,6 +19,7 @@ from ..store import Store
 from ..sufficiency import prefix_sufficiency
 from .interpolation import interpolate, scored_shortlists
 from .report import Tuning
+from .searching import tune_search
 from .splits import MIN_TRAINING, QuerySample, labels_counted, qrels_of, split_queries
 from .trials import fit_plans, measure, recommend
 
@@ -148,6 +149,8 @@ def tune(
     except ValueError as error:  # too few documents, or none that is relevant within reach
         sufficiency = None
         notes.append(f"prefix sufficiency is left out: {error}")
+    searches, left_out = tune_search(store, docs, fitting.queries, test.queries, k, recall)
+    notes += left_out
     interpolation = None
     if first_stage and test.qrels:
         others = np.concatenate([parts.plans, parts.training])[:_MOST_FOR_ALPHA]
@@ -156,7 +159,7 @@ def tune(
             for rows in (others, parts.held_out)
         )
         interpolation = interpolate(to_fit, to_judge, min(k, 10))
-    return Tuning(store, best, trials, k, notes, sufficiency, interpolation)
+    return Tuning(store, best, trials, k, notes, sufficiency, interpolation, searches)
 
 
 def _first_stage(scores: ArrayLike | None, candidates: Ids | None) -> list[dict[str, float]]:

@@ -43,25 +43,34 @@ def prefix_scores(
     """Every query against every document, at each width, as `Prefix` scores them."""
     if metric == "cosine":
         return [unit(queries[:, :width]) @ unit(docs[:, :width]).T for width in widths]
-    return [queries[:, :width] @ docs[:, :width].T for width in widths]
+    return [full_scores(queries[:, :width], docs[:, :width], metric) for width in widths]
 
 
-def nearest(queries: Tensor, docs: Tensor, count: int) -> Tensor:
-    """The rows of each query's best documents by inner product, best first."""
+def full_scores(queries: Tensor, docs: Tensor, metric: str) -> Tensor:
+    """Scores that rank as the metric does. Under cosine the vectors are of unit length already."""
+    scores = queries @ docs.T
+    return scores - docs.square().sum(1) / 2 if metric == "l2" else scores
+
+
+def nearest(queries: Tensor, docs: Tensor, count: int, metric: str = "ip") -> Tensor:
+    """The rows of each query's best documents, best first."""
     chunks = torch.split(queries, max(1, _SCORES_AT_ONCE // len(docs)))
-    return torch.cat([(chunk @ docs.T).topk(min(count, len(docs))).indices for chunk in chunks])
+    count = min(count, len(docs))
+    return torch.cat([full_scores(chunk, docs, metric).topk(count).indices for chunk in chunks])
 
 
 class Examples:
     """A sample on a device, with a tenth of its queries held out for validation."""
 
-    def __init__(self, sample: TrainingSample, device: str | torch.device) -> None:
+    def __init__(
+        self, sample: TrainingSample, device: str | torch.device, metric: str = "ip"
+    ) -> None:
         docs, queries, relevant, grades = (torch.as_tensor(part, device=device) for part in sample)
         self.docs, self.queries = docs, queries
         self.held_out = min(max(1, len(queries) // 10), _MOST_HELD_OUT)
-        self._mined = nearest(queries, docs, _NEIGHBOURS)
+        self._mined = nearest(queries, docs, _NEIGHBOURS, metric)
         self._anchors = torch.arange(0, len(docs), -(-len(docs) // _MOST_ANCHORS), device=device)
-        self._neighbours = nearest(docs[self._anchors], docs, _NEIGHBOURS)
+        self._neighbours = nearest(docs[self._anchors], docs, _NEIGHBOURS, metric)
 
         # A query without labels takes the full-width ranking's, which fall steeply as real ones do.
         self.relevant, self.grades = relevant.clone(), grades.clone()

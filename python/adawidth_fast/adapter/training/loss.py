@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from .examples import CUTOFF, TrainingBatch, prefix_scores
+from .examples import CUTOFF, TrainingBatch, full_scores, prefix_scores
 from .settings import LossWeights
 
 _IGNORED = -1e9
@@ -39,7 +39,7 @@ class Loss:
     ) -> None:
         self.widths, self.metric, self.weights = widths, metric, weights
         # Encoders differ tenfold in the spread of their scores, so temperatures start from it.
-        self._temperature = _spread(first.queries @ first.docs.T)
+        self._temperature = _spread(full_scores(first.queries, first.docs, metric))
         scored = prefix_scores(first.queries @ start, first.docs @ start, widths, metric)
         spreads = torch.stack([_spread(scores) for scores in scored])
         self.sharpness = (-spreads.log())[:, None].repeat(1, 3).requires_grad_()
@@ -61,7 +61,8 @@ class Loss:
     def _targets(self, asking: Tensor, batch: TrainingBatch) -> tuple[Tensor, Tensor]:
         """The weighted sum of the terms' targets, and the log of each candidate's weight."""
         weights, real, anchored = self.weights, len(batch.queries), len(batch.anchors)
-        teacher = (asking @ batch.docs.T / self._temperature).masked_fill_(batch.repeated, _IGNORED)
+        teacher = full_scores(asking, batch.docs, self.metric) / self._temperature
+        teacher.masked_fill_(batch.repeated, _IGNORED)
         cutoff = teacher.topk(CUTOFF).values[:, -1:]
         bias = (weights.contestable / (1 + (teacher - cutoff).square())).log1p()
         bias.masked_fill_(batch.repeated, _IGNORED)

@@ -18,7 +18,7 @@ MAX_LABELS = 16  # for each query, highest grades first
 
 
 class TrainingSample(NamedTuple):
-    """Unit queries in random order, and documents of about unit length."""
+    """Queries in random order, and documents, all of about unit length."""
 
     docs: Floats
     queries: Floats
@@ -46,10 +46,16 @@ def draw_sample(
         asked, relevant, grades = asked[:kept], relevant[:kept], grades[:kept]
     others = rng.choice(len(docs), min(limit, len(docs)), replace=False)
     rows = np.union1d(others, relevant[grades > 0])
-    chosen = finite_rows(docs, rows, "docs")
+    chosen, asking = finite_rows(docs, rows, "docs"), finite_rows(queries, asked, "queries")
+    if metric == "l2":  # where a query's length counts, so both are scaled alike
+        both = unit_energy(np.concatenate([chosen, asking])) * (len(rows) + len(asked)) ** 0.5
+        chosen, asking = np.split(both, [len(rows)])
+    else:
+        chosen = unit(chosen) if metric == "cosine" else unit_energy(chosen) * len(rows) ** 0.5
+        asking = unit(asking)
     return TrainingSample(
-        unit(chosen) if metric == "cosine" else unit_energy(chosen) * len(rows) ** 0.5,
-        unit(finite_rows(queries, asked, "queries")),
+        chosen,
+        asking,
         np.searchsorted(rows, relevant),
         grades,
     )

@@ -45,7 +45,7 @@ def train(sample: TrainingSample, start: Rotation, settings: Settings) -> Rotati
     basis = start.matrix if foldable else np.eye(start.dim, dtype=np.float32)
     origin = np.eye(widths[-1], start.dim, dtype=np.float32) if foldable else start.vectors
     examples = Examples(
-        sample._replace(docs=sample.docs @ basis, queries=sample.queries @ basis), device
+        sample._replace(docs=sample.docs @ basis, queries=sample.queries @ basis), device, metric
     )
     first = torch.tensor(origin, device=device)
     change = torch.zeros_like(first, requires_grad=True)
