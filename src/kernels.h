@@ -79,9 +79,9 @@ struct Kernels {
   void (*add_plane)(PlaneShape shape, const QueryPlane& query, const char* const* rows,
                     size_t count, Partials out);
   // Marks at least the rows that add_plane over these planes would take through each query's gate.
-  // `tile` has room for kScanRows * (slots + 12) bytes for each plane.
+  // `space` has room for (kScanRows + query_count) * (slots + 32) bytes for each plane.
   void (*scan)(const ScanPlane* planes, size_t plane_count, size_t rows, const ScanQuery* queries,
-               size_t query_count, char* tile);
+               size_t query_count, char* space);
   // Writes the codes of values * inverse_scales, takes what they stand for out of `values`, and
   // returns their step. All three arrays are padded to the plane's capacity, the scales with zeros.
   float (*encode_plane)(PlaneShape shape, const float* scales, const float* inverse_scales,

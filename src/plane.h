@@ -25,8 +25,9 @@ struct PlaneShape {
   bool has_bias;
 
   // How many codes a row has room for, and how many it would without its last words.
-  constexpr size_t capacity() const { return (bytes - 4 - 4 * has_bias) * 8 / bits; }
-  constexpr size_t slots() const { return bytes * 8 / bits; }
+  constexpr size_t capacity() const { return (bytes - 4 - 4 * has_bias) * per_byte(); }
+  constexpr size_t slots() const { return bytes * per_byte(); }
+  constexpr size_t per_byte() const { return bits == 2 ? 4 : 2; }
 };
 
 // Weight j, which is query[j] * scale[j], is about (128 * high[j] + low[j]) * unit. A scan takes

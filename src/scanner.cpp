@@ -44,7 +44,7 @@ void Scanner::scan() {
   size_t tile_bytes = 0;
   for (size_t plane = first_plane(stop_); plane < stop_; ++plane) {
     planes_.push_back(locate(plane, addresses_[plane]));
-    tile_bytes += kScanRows * (planes_.back().shape.slots() + 12);
+    tile_bytes += (kScanRows + queries_.size()) * (planes_.back().shape.slots() + 32);
   }
   make_room(tile_, tile_bytes);
   make_room(hits_, queries_.size() * words_);

@@ -71,7 +71,7 @@ class Pass {
   void pool_survivors(Hunt& hunt, Shortlist& shortlist) const;
   void trim_pool(Hunt& hunt) const;
   void rank_survivors(Hunt& hunt, Ranker& ranker, size_t first_stage);
-  void adapt(size_t scanned_stage, double share_of_hits, size_t queries);
+  void adapt(size_t scanned_stage, double share_of_hits, Chunk chunk, size_t queries);
 
   const Corpus& corpus_;
   const Program& program_;
@@ -83,7 +83,7 @@ class Pass {
   float range_floor_ = kNoScore;
   std::optional<size_t> range_limit_;
   std::atomic<size_t> range_total_{0};
-  std::atomic<size_t> scanned_stage_{0};
+  std::atomic<size_t> scanned_stage_{0}, deepened_at_{0};
 };
 
 void Pass::start(Hunt* const* hunts, size_t first, size_t count) const {
@@ -208,17 +208,22 @@ void Pass::run_task(Chunk chunk, Hunt* const* hunts, size_t count, Worker& worke
       rank_survivors(*hunts[q], worker.ranker, scanned);
     }
   }
-  if (scans && !has_margin_ && (chunk.begin >= 256 * k_ || range_limit_))
-    adapt(scanned, double(hits) / (scans * chunk.size()), count);
+  if (scans && !has_margin_)
+    adapt(scanned, double(hits) / (scans * chunk.size()), chunk, count);
 }
 
-// An exact result does not depend on how many planes are scanned, so that follows the hits.
-void Pass::adapt(size_t scanned, double share_of_hits, size_t queries) {
-  // About what a hit costs, over what scanning a row's next plane does.
-  const double ratio = queries > 4 ? 12 : 3;
+// An exact result does not depend on how many planes are scanned, so that follows the hits. They
+// thin out as the thresholds rise, so fewer planes are tried again each time the rows seen double.
+void Pass::adapt(size_t scanned, double share_of_hits, Chunk chunk, size_t queries) {
   const bool can_deepen = program_.stages[scanned + 1].source == Source::kSketch;
-  if (share_of_hits * ratio > 1 && can_deepen) scanned_stage_ = scanned + 1;
-  if (share_of_hits * ratio < 0.02 && scanned > 0) scanned_stage_ = scanned - 1;
+  // About where the hits cost as much as scanning the next plane would.
+  const double costly_share = queries > 4 ? 0.12 : 0.3;
+  if (share_of_hits > costly_share && can_deepen) {
+    scanned_stage_ = scanned + 1;
+    deepened_at_ = chunk.end;
+  } else if (share_of_hits < costly_share / 4 && scanned > 0 && chunk.end >= 2 * deepened_at_) {
+    scanned_stage_ = scanned - 1;
+  }
 }
 
 void Pass::rank_survivors(Hunt& hunt, Ranker& ranker, size_t first_stage) {

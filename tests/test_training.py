@@ -232,7 +232,7 @@ def test_queries_without_a_positive_are_counted():
         ({"qrels": {0: {500: 1}}}, "names document 500"),
         ({"qrels": {0: {"a": 1}}}, "names document 'a'"),
         ({"qrels": {}}, "no positive grade"),
-        ({"metric": "l2"}, "metric='l2'"),
+        ({"metric": "l1"}, "metric='l1'"),
         ({"widths": [8, 41]}, "width=41 exceeds"),
         ({"widths": [16, 8]}, "must ascend"),
         ({"reflections": 41}, "reflections=41 exceeds"),

@@ -35,19 +35,19 @@ inline size_t pack(Ints mask, Words values, void* to) {
 }
 
 #if defined(ADAWIDTH_ARM_DOT_PRODUCT)
-constexpr size_t kNarrowSteps = SIZE_MAX;
+constexpr size_t kNarrowSteps = SIZE_MAX, kCodeBits = 4;
 inline Ints widened(Ints sums) { return sums; }
-inline Ints add_products(Ints sums, Words codes, int32_t weights) {
-  return vdotq_s32(sums, int8x16_t(codes), int8x16_t(vdupq_n_s32(weights)));
+inline Ints add_products(Ints sums, Words codes, const int8_t* weights) {
+  return vdotq_s32(sums, int8x16_t(codes), int8x16_t(vdupq_n_s32(load<int32_t>(weights))));
 }
 #else
 // Each lane holds two 16-bit sums.
-constexpr size_t kNarrowSteps = 8;
+constexpr size_t kNarrowSteps = 8, kCodeBits = 4;
 inline Ints widened(Ints sums) { return (Ints(Words(sums) << 16) >> 16) + (sums >> 16); }
-inline Ints add_products(Ints sums, Words codes, int32_t weights) {
+inline Ints add_products(Ints sums, Words codes, const int8_t* weights) {
   typedef int16_t Signed __attribute__((vector_size(16)));
   typedef uint16_t Unsigned __attribute__((vector_size(16)));
-  const Unsigned both = Unsigned(weights + Ints{});
+  const Unsigned both = Unsigned(load<int32_t>(weights) + Ints{});
   const Signed even = (Signed(both << 8) >> 8) * (Signed(codes) & 0xff);
   const Signed odd = (Signed(both) >> 8) * (Signed(codes) >> 8);
   return Ints(Signed(sums) + even + odd);

@@ -27,45 +27,46 @@ inline void load_unit(RowAt row_at, Words* words) {
   }
 }
 
-// One group of four codes in each lane, a code to a byte.
 template <size_t kBits>
-inline Words group_of(Words word, size_t group) {
-  return word >> group * kBits & ((1u << kBits) - 1) * 0x01010101u;
-}
+constexpr uint32_t kCodeMask = ((1u << kBits) - 1) * 0x01010101u;
 
 inline Floats steps_of(Words last_word) { return Floats(last_word << 16); }
 inline Floats tails_of(Words last_word) { return Floats(last_word & 0xffff0000); }
 
-// The sums of kLanes rows' codes times `kCount` lists of weights. Leaves the last unit in `words`.
-template <size_t kBits, size_t kCount, class RowAt>
-inline void multiply_block(size_t bytes, const int8_t* const* weights, RowAt row_at, Ints* totals,
-                           Words* words) {
-  constexpr size_t kGroups = 8 / kBits, kChains = 4 / kCount;
-  for (size_t n = 0; n < kCount; ++n) totals[n] = Ints{};
-  size_t offset = 0;
-  do {
-    load_unit([&](size_t r) { return row_at(r) + offset; }, words);
-    Ints sums[kCount][kChains] = {};  // so many chains hide the latency, and none overflows
-#pragma GCC unroll 32
-    for (size_t step = 0; step < kUnitWords * kGroups; ++step) {
-      const Words codes = group_of<kBits>(words[step / kGroups], step % kGroups);
-#pragma GCC unroll 2
-      for (size_t n = 0; n < kCount; ++n) {
-        Ints& sum = sums[n][step % kChains];
-        sum = add_products(sum, codes, load<int32_t>(weights[n] + offset * kGroups + 4 * step));
-      }
-    }
+// Sums of kLanes rows' codes times weights. Each group of a word has a sum of its own, which is
+// shifted down at the end, so that the codes need not be.
+template <size_t kBits>
+class CodeSums {
+ public:
+  // At most kNarrowSteps times before a `take`.
+  void add(Words word, const int8_t* weights) {
 #pragma GCC unroll 4
-    for (size_t i = 0; i < kCount * kChains; ++i)
-      totals[i / kChains] += widened(sums[i / kChains][i % kChains]);
-  } while ((offset += kUnitBytes) < bytes);
-}
+    for (size_t group = 0; group < kGroups; ++group) {
+      const Words codes = word >> (group * kBits - place(group)) & kCodeMask<kBits> << place(group);
+      sums_[group] = add_products(sums_[group], codes, weights + 4 * group);
+    }
+  }
+
+  Ints take() {
+    Ints total{};
+#pragma GCC unroll 4
+    for (size_t group = 0; group < kGroups; ++group) {
+      total += widened(sums_[group]) >> place(group);
+      sums_[group] = Ints{};
+    }
+    return total;
+  }
+
+ private:
+  static constexpr size_t kGroups = 8 / kBits;
+  static constexpr size_t place(size_t group) { return group * kBits % kCodeBits; }
+  Ints sums_[kGroups] = {};
+};
 
 template <size_t kBits>
-void add_plane_of(PlaneShape shape, const QueryPlane& given, const char* const* rows, size_t count,
+__attribute__((flatten)) void add_plane_of(PlaneShape shape, const QueryPlane& given, const char* const* rows, size_t count,
                   Partials out) {
   const QueryPlane query = given;  // a copy cannot alias the sums, so it stays in registers
-  const int8_t* const weights[] = {query.high, query.low};
   const int32_t middles = ((1 << kBits) - 1) * (128 * query.high_total + query.low_total);
   const size_t ahead = shape.bytes > kLine ? 32 : 48;
   const auto fetch = [&](size_t begin, size_t end) {
@@ -74,10 +75,19 @@ void add_plane_of(PlaneShape shape, const QueryPlane& given, const char* const* 
   fetch(0, ahead);
   for (size_t i = 0; i < count; i += kLanes) {
     fetch(i + ahead, i + ahead + kLanes);
-    Ints totals[2];
+    CodeSums<kBits> high, low;
+    Ints total{};
     Words words[kUnitWords];
-    multiply_block<kBits, 2>(
-        shape.bytes, weights, [&](size_t r) { return rows[i + r]; }, totals, words);
+    size_t offset = 0;
+    do {
+      load_unit([&](size_t r) { return rows[i + r] + offset; }, words);
+#pragma GCC unroll 8
+      for (size_t w = 0; w < kUnitWords; ++w) {
+        high.add(words[w], query.high + (offset + 4 * w) * (8 / kBits));
+        low.add(words[w], query.low + (offset + 4 * w) * (8 / kBits));
+      }
+      total += 128 * high.take() + low.take();
+    } while ((offset += kUnitBytes) < shape.bytes);
     Floats sums = shape.opens ? splat(query.base) : load<Floats>(out.sums + i);
     Floats errors = shape.opens ? splat(query.base_error) : load<Floats>(out.errors + i);
     if (shape.has_bias) {
@@ -85,7 +95,7 @@ void add_plane_of(PlaneShape shape, const QueryPlane& given, const char* const* 
       errors -= Floats(words[kUnitWords - 2]) * query.bias_error;
     }
     // No fused operations, so that the sums are the same on every instruction set.
-    const Floats doubled = to_floats(2 * (128 * totals[0] + totals[1]) - middles);
+    const Floats doubled = to_floats(2 * total - middles);
     const Floats steps = steps_of(words[kUnitWords - 1]);
     store(out.sums + i, sums + doubled * (query.unit / 2) * steps);
     store(out.errors + i, errors + steps * query.error);

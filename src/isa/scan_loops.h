@@ -11,193 +11,266 @@ namespace {
 constexpr size_t kTileBlocks = kLanes == 16 ? 4 : 2;
 constexpr size_t kTileQueries = kRegisters == 32 ? 6 : 4;
 constexpr size_t kTileRows = kTileBlocks * kLanes;
-constexpr size_t kLastWords = 3;  // a tile's vectors after a plane's codes: steps, tails and biases
+constexpr size_t kLastWords = 2;  // of a row, which may hold its bias, and its step and tail
+constexpr size_t kFetchedAhead = 4096;  // bytes
 
 // A query's side of the gate for one plane. Its errors are added in, so the sums are bounds.
 struct PlaneGate {
   float unit, offset;
+  float base, bias_weight;  // for the first plane
+  float tail_weight;        // for the last
 
   PlaneGate(const QueryPlane& query, size_t bits, float factor)
       : unit(128 * query.unit),
         offset(factor * query.error + query.scan_error -
-               ((1 << bits) - 1) / 2.0f * unit * query.high_total) {}
+               ((1 << bits) - 1) / 2.0f * unit * query.high_total),
+        base(query.base + (factor + 1) * query.base_error),
+        bias_weight(1 - (factor + 1) * query.bias_error),
+        tail_weight(factor * query.tail_weight * 1.0001f) {}
+
+  Floats opened(bool has_bias, Words biases) const {
+    return has_bias ? multiply_add(Floats(biases), splat(bias_weight), splat(base)) : splat(base);
+  }
 
   Floats added(Floats bounds, Ints totals, Floats steps) const {
     return multiply_add(multiply_add(to_floats(totals), splat(unit), splat(offset)), steps, bounds);
   }
+
+  Floats closed(Floats bounds, Floats tails) const {
+    return multiply_add(tails, splat(tail_weight), bounds);
+  }
 };
 
-// The rest of a query's gate.
-struct RowGate {
-  float base, bias_weight, tail_weight;
-
-  RowGate(const ScanQuery& query, size_t plane_count)
-      : base(query.planes->base + (query.factor + 1) * query.planes->base_error),
-        bias_weight(1 - (query.factor + 1) * query.planes->bias_error),
-        tail_weight(query.factor * query.planes[plane_count - 1].tail_weight * 1.0001f) {}
+template <size_t kValue>
+struct Constant {
+  static constexpr size_t value = kValue;
 };
 
-// Calls use(row_at) with a way to find the block of rows that starts at `row`, and fetches ahead.
-template <class Use>
-inline void with_block(const ScanPlane& plane, size_t row, size_t rows, Use use) {
-  const size_t bytes = plane.shape.bytes;
-  if (plane.first) {
-    const char* first = plane.first + row * bytes;
-    prefetch(first + 4096, kLanes * bytes);
-    return use([=](size_t r) { return first + r * bytes; });
-  }
-  for (size_t later = row + 32; later < row + 32 + kLanes && later < rows; ++later)
-    prefetch(plane.rows[later], bytes);
-  use([listed = plane.rows + row](size_t r) { return listed[r]; });
-}
-
-template <size_t kBits>
-inline void add_for_one(const ScanPlane& plane, size_t first, size_t rows, const QueryPlane& query,
-                        float factor, Floats* bounds, Words (*last_words)[2]) {
-  const PlaneGate gate(query, kBits, factor);
-  const int8_t* const weights = query.high;
-  for (size_t block = 0; block < kScanRows / kLanes; ++block) {
-    with_block(plane, first + block * kLanes, rows, [&](auto row_at) {
-      Ints totals;
-      Words words[kUnitWords];
-      multiply_block<kBits, 1>(plane.shape.bytes, &weights, row_at, &totals, words);
-      bounds[block] = gate.added(bounds[block], totals, steps_of(words[kUnitWords - 1]));
-      last_words[block][0] = words[kUnitWords - 2];
-      last_words[block][1] = words[kUnitWords - 1];
-    });
-  }
-}
-
-void scan_for_one(const ScanPlane* planes, size_t plane_count, size_t rows,
-                  const ScanQuery& query) {
-  constexpr size_t kBlocks = kScanRows / kLanes;
-  const RowGate gate(query, plane_count);
-  for (size_t first = 0; first < rows; first += kScanRows) {
-    Floats bounds[kBlocks];
-    Words last_words[kBlocks][2];
-    for (Floats& bound : bounds) bound = splat(gate.base);
-    for (size_t p = 0; p < plane_count; ++p) {
-      if (planes[p].shape.bits == 2) {
-        add_for_one<2>(planes[p], first, rows, query.planes[p], query.factor, bounds, last_words);
-      } else {
-        add_for_one<4>(planes[p], first, rows, query.planes[p], query.factor, bounds, last_words);
-      }
-      for (size_t block = 0; planes[p].shape.has_bias && block < kBlocks; ++block)
-        bounds[block] += Floats(last_words[block][0]) * gate.bias_weight;
-    }
-    uint64_t hits = 0;
-    for (size_t block = 0; block < kBlocks; ++block) {
-      const Floats bound =
-          multiply_add(tails_of(last_words[block][1]), splat(gate.tail_weight), bounds[block]);
-      hits |= uint64_t{bits_of(bound, query.floor)} << block * kLanes;
-    }
-    store(query.hits + first / 8, hits);
-  }
-}
-
-// A tile holds, for each plane, a vector for each group of four codes and then the last words,
-// each for kTileBlocks blocks.
+// A tile holds kTileRows rows of a plane, transposed: for each of its words or groups of codes, a
+// vector for each block.
 using Tile = Words (*)[kTileBlocks];
+using TileSums = Ints[kTileBlocks];
+
+// Calls use(bytes, row_at, fetch) for a plane's rows from `first` on, which row_at(i) points to.
+// fetch(i) starts the reads that are some way ahead of a block at row i.
+template <class Use>
+inline void with_rows(const ScanPlane& plane, size_t first, size_t rows, Use use) {
+  const auto side_by_side = [&](size_t bytes) {
+    const char* const start = plane.first + first * bytes;
+    use(bytes, [=](size_t i) { return start + i * bytes; },
+        [=](size_t i) { prefetch(start + i * bytes + kFetchedAhead, kLanes * bytes); });
+  };
+  const size_t bytes = plane.shape.bytes;
+  // With a constant size, a row's address costs nothing.
+  if (plane.first && bytes == 32) return side_by_side(32);
+  if (plane.first && bytes == 64) return side_by_side(64);
+  if (plane.first) return side_by_side(bytes);
+  const char* const* const listed = plane.rows + first;
+  use(bytes, [=](size_t i) { return listed[i]; },
+      [=](size_t i) {
+        for (size_t later = i + 48; later < i + 48 + kLanes && first + later < rows; ++later)
+          prefetch(listed[later], bytes);
+      });
+}
+
+// Applies one plane's part of a gate, and returns the rows that pass if it is the last.
+inline uint64_t gate_rows(const PlaneGate& gate, const PlaneShape& shape, bool last, const TileSums& sums,
+                          Tile last_words, Floats* bounds, float floor) {
+  uint64_t hits = 0;
+#pragma GCC unroll 4
+  for (size_t block = 0; block < kTileBlocks; ++block) {
+    const Floats before = shape.opens ? gate.opened(shape.has_bias, last_words[0][block]) : bounds[block];
+    const Floats after = gate.added(before, sums[block], steps_of(last_words[1][block]));
+    if (last) {
+      hits |= uint64_t{bits_of(gate.closed(after, tails_of(last_words[1][block])), floor)} << block * kLanes;
+    } else {
+      bounds[block] = after;
+    }
+  }
+  return hits;
+}
+
+// What the gate needs of a run of rows in one plane, for one query.
+constexpr size_t kRunRows = 512;
+struct RunSums {
+  TileSums sums[kRunRows / kTileRows];
+  Words last_words[kRunRows / kTileRows][kLastWords][kTileBlocks];
+};
+
+template <size_t kBits, class RowAt, class Fetch>
+inline void multiply_run(size_t bytes, size_t count, RowAt row_at, Fetch fetch, const int8_t* weights,
+                         RunSums& out) {
+  // With registers to spare, each unit is transposed while the one before it is multiplied.
+  constexpr bool kAhead = kRegisters == 32;
+  Words words[kUnitWords], next[kUnitWords];
+  const auto load = [&](size_t row, size_t offset, Words* to) {
+    load_unit([&](size_t r) { return row_at(row + r) + offset; }, to);
+  };
+  if (kAhead) load(0, 0, next);
+  for (size_t row = 0; row < count; row += kLanes) {
+    fetch(row);
+    CodeSums<kBits> sums;
+    Ints total{};
+    const auto add_unit = [&](size_t offset, bool last) {
+      if (kAhead) {
+        for (size_t w = 0; w < kUnitWords; ++w) words[w] = next[w];
+        load(last && row + kLanes < count ? row + kLanes : row, last ? 0 : offset + kUnitBytes, next);
+      } else {
+        load(row, offset, words);
+      }
+#pragma GCC unroll 8
+      for (size_t w = 0; w < kUnitWords - last; ++w)
+        sums.add(words[w], weights + (offset + 4 * w) * (8 / kBits));
+      if (last || kNarrowSteps != SIZE_MAX) total += sums.take();
+    };
+    for (size_t offset = 0; offset < bytes - kUnitBytes; offset += kUnitBytes) add_unit(offset, false);
+    add_unit(bytes - kUnitBytes, true);
+    const size_t tile = row / kTileRows, block = row % kTileRows / kLanes;
+    out.sums[tile][block] = total;
+    out.last_words[tile][0][block] = words[kUnitWords - 2];
+    out.last_words[tile][1][block] = words[kUnitWords - 1];
+  }
+}
 
 template <size_t kBits>
-inline void unpack(const ScanPlane& plane, size_t first, size_t rows, Tile tile) {
+__attribute__((flatten, noinline)) void multiply_for_one(const ScanPlane& plane, size_t first, size_t count, size_t rows,
+                                     const int8_t* weights, RunSums& out) {
+  with_rows(plane, first, rows, [&](size_t bytes, auto row_at, auto fetch) {
+    multiply_run<kBits>(bytes, count, row_at, fetch, weights, out);
+  });
+}
+
+void scan_for_one(const ScanPlane* planes, size_t plane_count, size_t rows, const ScanQuery& query) {
+  RunSums run;
+  Floats bounds[kRunRows / kTileRows][kTileBlocks] = {};
+  const size_t end = round_up(rows, kScanRows);
+  for (size_t first = 0; first < end; first += kRunRows) {
+    const size_t count = end - first < kRunRows ? end - first : kRunRows;
+    for (size_t p = 0; p < plane_count; ++p) {
+      const PlaneShape shape = planes[p].shape;
+      const PlaneGate gate(query.planes[p], shape.bits, query.factor);
+      (shape.bits == 2 ? multiply_for_one<2> : multiply_for_one<4>)(planes[p], first, count, rows, query.planes[p].high, run);
+      uint8_t* const out = query.hits + first / 8;
+      const float floor = query.floor;
+      for (size_t tile = 0; tile < count / kTileRows; ++tile) {
+        const uint64_t hits = gate_rows(gate, shape, p + 1 == plane_count, run.sums[tile], run.last_words[tile], bounds[tile], floor);
+        std::memcpy(out + tile * kTileRows / 8, &hits, kTileRows / 8);
+      }
+    }
+  }
+}
+
+// For several queries, the tile holds each group of codes, and then the last two words.
+template <size_t kBits>
+__attribute__((flatten)) void unpack(const ScanPlane& plane, size_t first, size_t rows, Tile tile) {
   constexpr size_t kGroups = 8 / kBits;
-  for (size_t block = 0; block < kTileBlocks; ++block) {
-    with_block(plane, first + block * kLanes, rows, [&](auto row_at) {
+  const Tile last = tile + plane.shape.capacity() / 4;
+  with_rows(plane, first, rows, [&](size_t bytes, auto row_at, auto fetch) {
+    for (size_t block = 0; block < kTileBlocks; ++block) {
+      fetch(block * kLanes);
       Words words[kUnitWords];
       size_t offset = 0;
       do {
-        load_unit([&](size_t r) { return row_at(r) + offset; }, words);
+        load_unit([&](size_t r) { return row_at(block * kLanes + r) + offset; }, words);
 #pragma GCC unroll 32
         for (size_t step = 0; step < kUnitWords * kGroups; ++step)
-          tile[offset / 4 * kGroups + step][block] =
-              group_of<kBits>(words[step / kGroups], step % kGroups);
-      } while ((offset += kUnitBytes) < plane.shape.bytes);
-      const Tile last = tile + plane.shape.capacity() / 4;
-      last[0][block] = Words(steps_of(words[kUnitWords - 1]));
-      last[1][block] = Words(tails_of(words[kUnitWords - 1]));
-      last[2][block] = words[kUnitWords - 2];
-    });
+          tile[offset / 4 * kGroups + step][block] = words[step / kGroups] >> step % kGroups * kBits & kCodeMask<kBits>;
+      } while ((offset += kUnitBytes) < bytes);
+      last[0][block] = words[kUnitWords - 2];
+      last[1][block] = words[kUnitWords - 1];
+    }
+  });
+}
+
+// A few queries' side of one plane is packed as their gates, then their weights group by group.
+inline size_t packed_bytes(PlaneShape shape, size_t queries) {
+  return queries * (sizeof(PlaneGate) + shape.capacity());
+}
+
+inline char* pack_queries(const ScanPlane* planes, size_t plane_count, const ScanQuery* queries,
+                          size_t count, char* out) {
+  for (size_t p = 0; p < plane_count; out += packed_bytes(planes[p++].shape, count)) {
+    char* weights = out + count * sizeof(PlaneGate);
+    for (size_t q = 0; q < count; ++q) {
+      const QueryPlane& query = queries[q].planes[p];
+      store(out + q * sizeof(PlaneGate), PlaneGate(query, planes[p].shape.bits, queries[q].factor));
+      const int8_t* high = query.high;
+      for (size_t j = 0, stop = planes[p].shape.capacity(); j < stop; j += 4)
+        std::memcpy(weights + j * count + 4 * q, high + j, 4);
+    }
+  }
+  return out;
+}
+
+// Alone in a function, or the compiler keeps the sums in memory.
+template <size_t kQueries>
+__attribute__((noinline)) void multiply_groups(Tile tile, size_t count, const int8_t* weights, TileSums* out) {
+  constexpr size_t kSums = kQueries * kTileBlocks;
+  for (size_t first = 0; first < count; first += kNarrowSteps) {
+    Ints sums[kSums] = {};
+    const size_t stop = count - first < kNarrowSteps ? count : first + kNarrowSteps;
+    for (size_t group = first; group < stop; ++group, weights += 4 * kQueries) {
+#pragma GCC unroll 24
+      for (size_t i = 0; i < kSums; ++i)
+        sums[i] = add_products(sums[i], tile[group][i % kTileBlocks], weights + i / kTileBlocks * 4);
+    }
+#pragma GCC unroll 24
+    for (size_t i = 0; i < kSums; ++i) {
+      Ints& total = out[i / kTileBlocks][i % kTileBlocks];
+      total = widened(sums[i]) + (first ? total : Ints{});
+    }
+    if (kNarrowSteps == SIZE_MAX) break;
   }
 }
 
-// totals[q][block] = the tile's first `steps` groups times each query's weights.
+// Returns where the next queries are packed.
 template <size_t kQueries>
-inline void multiply_tile(Tile tile, size_t steps, const int8_t* const* weights,
-                          Ints (*totals)[kTileBlocks]) {
-  constexpr size_t kSums = kQueries * kTileBlocks;
-#pragma GCC unroll 24
-  for (size_t i = 0; i < kSums; ++i) totals[i / kTileBlocks][i % kTileBlocks] = Ints{};
-  size_t step = 0;
-  do {
-    Ints sums[kQueries][kTileBlocks] = {};
-    const size_t stop = steps - step < kNarrowSteps ? steps : step + kNarrowSteps;
-    do {
-#pragma GCC unroll 24
-      for (size_t i = 0; i < kSums; ++i) {
-        const size_t q = i / kTileBlocks, block = i % kTileBlocks;
-        sums[q][block] =
-            add_products(sums[q][block], tile[step][block], load<int32_t>(weights[q] + 4 * step));
-      }
-    } while (++step < stop);
-#pragma GCC unroll 24
-    for (size_t i = 0; i < kSums; ++i)
-      totals[i / kTileBlocks][i % kTileBlocks] += widened(sums[i / kTileBlocks][i % kTileBlocks]);
-  } while (kNarrowSteps != SIZE_MAX && step < steps);
-}
-
-template <size_t kQueries>
-void gate_tile(const ScanPlane* planes, size_t plane_count, Tile tile, const ScanQuery* queries,
-               size_t first_row) {
+inline const char* gate_tile(const ScanPlane* planes, size_t plane_count, Tile tile, const char* packed,
+                      const ScanQuery* queries, size_t first_row) {
   Floats bounds[kQueries][kTileBlocks];
-  for (size_t q = 0; q < kQueries; ++q)
-    for (Floats& bound : bounds[q]) bound = splat(RowGate(queries[q], plane_count).base);
   for (size_t p = 0; p < plane_count; ++p) {
     const PlaneShape shape = planes[p].shape;
-    const int8_t* weights[kQueries];
-    for (size_t q = 0; q < kQueries; ++q) weights[q] = queries[q].planes[p].high;
-    Ints totals[kQueries][kTileBlocks];
-    multiply_tile<kQueries>(tile, shape.capacity() / 4, weights, totals);
-    tile += shape.capacity() / 4;
-#pragma GCC unroll 6
+    const size_t groups = shape.capacity() / 4;
+    const PlaneGate* gates = reinterpret_cast<const PlaneGate*>(packed);
+    TileSums sums[kQueries];
+    multiply_groups<kQueries>(tile, groups, reinterpret_cast<const int8_t*>(gates + kQueries), sums);
     for (size_t q = 0; q < kQueries; ++q) {
-      const PlaneGate plane_gate(queries[q].planes[p], shape.bits, queries[q].factor);
-      const RowGate gate(queries[q], plane_count);
-      uint64_t hits = 0;
-#pragma GCC unroll 4
-      for (size_t block = 0; block < kTileBlocks; ++block) {
-        Floats bound = bounds[q][block];
-        if (shape.has_bias) bound += Floats(tile[2][block]) * gate.bias_weight;
-        bound = plane_gate.added(bound, totals[q][block], Floats(tile[0][block]));
-        if (p + 1 < plane_count) {
-          bounds[q][block] = bound;
-        } else {
-          bound = multiply_add(Floats(tile[1][block]), splat(gate.tail_weight), bound);
-          hits |= uint64_t{bits_of(bound, queries[q].floor)} << block * kLanes;
-        }
-      }
+      const uint64_t hits = gate_rows(gates[q], shape, p + 1 == plane_count, sums[q], tile + groups, bounds[q], queries[q].floor);
       std::memcpy(queries[q].hits + first_row / 8, &hits, kTileRows / 8);
     }
-    tile += kLastWords;
+    tile += groups + kLastWords;
+    packed += packed_bytes(shape, kQueries);
   }
+  return packed;
+}
+
+// Calls use(first, size) for runs of the queries, where the size is a constant.
+template <class Use>
+inline void each_run(size_t count, Use use) {
+  size_t first = 0;
+  for (; first + kTileQueries <= count; first += kTileQueries) use(first, Constant<kTileQueries>{});
+  for (; first + 2 <= count; first += 2) use(first, Constant<2>{});
+  if (first < count) use(first, Constant<1>{});
 }
 
 void scan(const ScanPlane* planes, size_t plane_count, size_t rows, const ScanQuery* queries,
           size_t query_count, char* space) {
   if (query_count == 1) return scan_for_one(planes, plane_count, rows, *queries);
-  const Tile tile = reinterpret_cast<Tile>(space);
-  for (size_t first = 0; first < round_up(rows, kScanRows); first += kTileRows) {
+  char* end = space;
+  each_run(query_count, [&](size_t first, auto size) {
+    end = pack_queries(planes, plane_count, queries + first, size.value, end);
+  });
+  const Tile tile = reinterpret_cast<Tile>(space + round_up(end - space, kLine));
+  for (size_t row = 0; row < round_up(rows, kScanRows); row += kTileRows) {
     Tile part = tile;
     for (const ScanPlane* plane = planes; plane < planes + plane_count; ++plane) {
-      (plane->shape.bits == 2 ? unpack<2> : unpack<4>)(*plane, first, rows, part);
+      (plane->shape.bits == 2 ? unpack<2> : unpack<4>)(*plane, row, rows, part);
       part += plane->shape.capacity() / 4 + kLastWords;
     }
-    size_t q = 0;
-    for (; q + kTileQueries <= query_count; q += kTileQueries)
-      gate_tile<kTileQueries>(planes, plane_count, tile, queries + q, first);
-    for (; q + 2 <= query_count; q += 2)
-      gate_tile<2>(planes, plane_count, tile, queries + q, first);
-    if (q < query_count) gate_tile<1>(planes, plane_count, tile, queries + q, first);
+    const char* packed = space;
+    each_run(query_count, [&](size_t first, auto size) {
+      packed = gate_tile<size.value>(planes, plane_count, tile, packed, queries + first, row);
+    });
   }
 }
 
