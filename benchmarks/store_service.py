@@ -1,7 +1,7 @@
 """The figures of docs/serving.md and docs/sharding.md. Run with --help.
 
-`build` makes a store in FOLDER from the `docs` of an .npz file, repeated. `ids`, `band`,
-`save` and `sharded` measure on that store, and `open` on one that `many-ids` makes.
+`build` makes a store in FOLDER from the `docs` of an .npz file, repeated. `ids`, `save` and
+`sharded` measure on that store, and `open` on one that `many-ids` makes.
 """
 
 import argparse
@@ -15,6 +15,7 @@ import numpy as np
 
 import adawidth_fast as aw
 from adawidth_fast.distributed import ShardedStore
+from adawidth_fast.storage.state import State
 from adawidth_fast.timing import time_call, time_calls
 
 DEPTH = 500
@@ -58,6 +59,12 @@ def shortlists(store, docs, queries):
     return best + copies * len(docs)
 
 
+def by_row_number(store):
+    """The same pages, without the ids."""
+    view = store.backend
+    return aw.Store(State(view.changed(catalog=view.catalog.empty().with_numbers(len(store)))))
+
+
 def one_at_a_time(queries, store, candidates):
     pairs = list(zip(queries, candidates, strict=True))
     return lambda: [aw.rerank(query, store, listed, threads=1) for query, listed in pairs]
@@ -73,8 +80,7 @@ def show(calls, count, rounds=15):
 def ids(options, docs, queries):
     """One query with string candidates, beside the same rows by number."""
     named = aw.Store.open(options.folder / "store")
-    view = named._view  # the same pages under row numbers
-    numbered = aw.Store(view.changed(catalog=view.catalog.empty().with_numbers(len(named))))
+    numbered = by_row_number(named)
     rows = shortlists(named, docs, queries)
     lists = [names(listed, options.id_length) for listed in rows.tolist()]
     assert named.rows(lists).tolist() == rows.tolist()
@@ -86,15 +92,6 @@ def ids(options, docs, queries):
         "strings, fixed-width array": (named, np.array(lists)),
     }
     show({name: one_at_a_time(queries, *form) for name, form in forms.items()}, len(queries))
-
-
-def band(options, docs, queries):
-    """The hottest band shared, and copied."""
-    stores = {on: aw.Store.open(options.folder / "store", private_band=on) for on in (False, True)}
-    print("copied by default:", aw.Store.open(options.folder / "store").info()["private_band"])
-    candidates = stores[True].ids[shortlists(stores[True], docs, queries)]
-    calls = {f"private_band={on}": one_at_a_time(queries, stores[on], candidates) for on in stores}
-    show(calls, len(queries))
 
 
 def save(options, docs, queries):
@@ -132,7 +129,7 @@ def sharded(options, docs, queries):
     if not path.exists():
         rows = batches(docs, len(one))
         return ShardedStore.build(rows, 2, adapter=one.adapter, path=path).close()
-    one = aw.Store(one._view.changed(catalog=one._view.catalog.empty().with_numbers(len(one))))
+    one = by_row_number(one)
     with ShardedStore.open(path) as many:
         rows, stores = shortlists(many, docs, queries), {"one store": one, "two shards": many}
         np.testing.assert_array_equal(aw.rerank(queries, many, rows), aw.rerank(queries, one, rows))
@@ -145,7 +142,7 @@ def sharded(options, docs, queries):
 
 
 COMMANDS = {"many-ids": many_ids, "open": opening}
-COMMANDS |= {command.__name__: command for command in (build, ids, band, save, sharded)}
+COMMANDS |= {command.__name__: command for command in (build, ids, save, sharded)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -1,13 +1,16 @@
 """Each kernel at each width, beside the floor of touching the same bytes."""
 
+from dataclasses import dataclass
+
 import pytest
 
 import adawidth_fast as aw
 from adawidth_fast import _core
+from adawidth_fast.contract import Program, Stage
 
 WIDTHS = pytest.mark.parametrize("width", [32, 64, 128, 256, None])
 ROWS = pytest.mark.parametrize("rows", ["halves", "floats"])
-BANDS = pytest.mark.parametrize("bands", [1, 2])
+PLANES = pytest.mark.parametrize("planes", [1, 2, 3])
 
 
 @pytest.fixture(params=_core.available_isas())
@@ -36,22 +39,26 @@ def test_row_band_floor(work, measure_floor, rows, width):
     measure_floor(getattr(work, rows), aw.Prefix(stop), f"{rows} to {stop}")
 
 
-def sketch_plan(work, bands):
-    """Reads so many int8 bands of every candidate, and then the rows of the best k."""
-    if _core.sketch_bands(work.store.width) < bands:
-        pytest.skip("the vectors are too narrow")
-    return aw.Cascade(work.store._space, work.k, 0, (bands * _core.BAND_CODES,), (0,))
+@dataclass(frozen=True)
+class FirstPlanes(aw.Plan):
+    """Reads so many planes of every candidate, and then the rows of the best k."""
+
+    count: int
+
+    def program(self, traits, k, searching):
+        gate = Stage("sketch", self.count, "margin", 0)
+        return Program((gate, Stage("whole", traits.space.width, "select")))
 
 
-@BANDS
-def test_sketch_band(work, measure, bands, isa):
-    rank = work.ranker(work.store, sketch_plan(work, bands))
-    measure(rank, f"int8 bands: {bands}", prepare=work.store.prepare)
+@PLANES
+def test_planes(work, measure, planes, isa):
+    rank = work.ranker(work.store, FirstPlanes(planes))
+    measure(rank, f"sketch to plane {planes}", prepare=work.store.prepare)
 
 
-@BANDS
-def test_sketch_band_floor(work, measure_floor, bands):
-    measure_floor(work.store, sketch_plan(work, bands), f"int8 bands: {bands}")
+@PLANES
+def test_planes_floor(work, measure_floor, planes):
+    measure_floor(work.store, FirstPlanes(planes), f"sketch to plane {planes}")
 
 
 @pytest.mark.parametrize("batch", [1, 200])

@@ -24,7 +24,7 @@ void Query::load(const Corpus& corpus, const Matrix& queries, size_t i, bool pre
 void Query::rotate(Query* const* queries, size_t count, size_t width) {
   const Query& first = **queries;
   if (width <= first.rotated_) return;
-  float* vectors[kRotatedAtOnce];
+  float* vectors[kRotatedAtOnce] = {};
   for (size_t q = 0; q < count; ++q) vectors[q] = queries[q]->values_.data();
   const size_t done = first.corpus_->rotation->apply(vectors, count, first.rotated_, width);
   for (size_t q = 0; q < count; ++q) queries[q]->rotated_ = done;

@@ -208,8 +208,7 @@ void Pass::run_task(Chunk chunk, Hunt* const* hunts, size_t count, Worker& worke
       rank_survivors(*hunts[q], worker.ranker, scanned);
     }
   }
-  if (scans && !has_margin_)
-    adapt(scanned, double(hits) / (scans * chunk.size()), chunk, count);
+  if (scans && !has_margin_) adapt(scanned, double(hits) / (scans * chunk.size()), chunk, count);
 }
 
 // An exact result does not depend on how many planes are scanned, so that follows the hits. They

@@ -37,7 +37,8 @@ inline Ints widened(Ints sums) {
   return Ints(_mm256_madd_epi16(__m256i(sums), _mm256_set1_epi16(1)));
 }
 inline Ints add_products(Ints sums, Words codes, const int8_t* weights) {
-  const __m256i products = _mm256_maddubs_epi16(__m256i(codes), _mm256_set1_epi32(load<int32_t>(weights)));
+  const __m256i products =
+      _mm256_maddubs_epi16(__m256i(codes), _mm256_set1_epi32(load<int32_t>(weights)));
   sums = Ints(_mm256_add_epi16(__m256i(sums), products));
   asm("" : "+x"(sums));  // or the compiler regroups the additions and runs out of registers
   return sums;

@@ -52,7 +52,9 @@ constexpr size_t kNarrowSteps = SIZE_MAX, kCodeBits = 8;
 inline Ints widened(Ints sums) { return sums; }
 inline Ints add_products(Ints sums, Words codes, const int8_t* weights) {
   // With the intrinsic, GCC copies each sum to another register and back.
-  asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(codes), "v"(_mm512_set1_epi32(load<int32_t>(weights))));
+  asm("vpdpbusd %2, %1, %0"
+      : "+v"(sums)
+      : "v"(codes), "v"(_mm512_set1_epi32(load<int32_t>(weights))));
   return sums;
 }
 #else
@@ -62,7 +64,8 @@ inline Ints widened(Ints sums) {
   return Ints(_mm512_madd_epi16(__m512i(sums), _mm512_set1_epi16(1)));
 }
 inline Ints add_products(Ints sums, Words codes, const int8_t* weights) {
-  const __m512i products = _mm512_maddubs_epi16(__m512i(codes), _mm512_set1_epi32(load<int32_t>(weights)));
+  const __m512i products =
+      _mm512_maddubs_epi16(__m512i(codes), _mm512_set1_epi32(load<int32_t>(weights)));
   return Ints(_mm512_add_epi16(__m512i(sums), products));
 }
 #endif

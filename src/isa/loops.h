@@ -4,8 +4,8 @@
 //   load_bytes            signed bytes, one in each lane
 //   load_quads            32 bytes of every fourth row, as two vectors of 16 bytes a row
 //   zip_low, zip_high     interleave the words within each 16 bytes
-//   add_products          adds, to each lane, its four codes, of up to kCodeBits bits, times four weights
-//   widened               makes 32-bit sums of at most kNarrowSteps of those additions
+//   add_products          adds, to each lane, its four codes, of up to kCodeBits bits, times four
+//   weights widened               makes 32-bit sums of at most kNarrowSteps of those additions
 #pragma once
 
 #include "gate_loops.h"

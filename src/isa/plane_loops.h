@@ -64,8 +64,8 @@ class CodeSums {
 };
 
 template <size_t kBits>
-__attribute__((flatten)) void add_plane_of(PlaneShape shape, const QueryPlane& given, const char* const* rows, size_t count,
-                  Partials out) {
+__attribute__((flatten)) void add_plane_of(PlaneShape shape, const QueryPlane& given,
+                                           const char* const* rows, size_t count, Partials out) {
   const QueryPlane query = given;  // a copy cannot alias the sums, so it stays in registers
   const int32_t middles = ((1 << kBits) - 1) * (128 * query.high_total + query.low_total);
   const size_t ahead = shape.bytes > kLine ? 32 : 48;

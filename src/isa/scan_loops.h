@@ -11,7 +11,7 @@ namespace {
 constexpr size_t kTileBlocks = kLanes == 16 ? 4 : 2;
 constexpr size_t kTileQueries = kRegisters == 32 ? 6 : 4;
 constexpr size_t kTileRows = kTileBlocks * kLanes;
-constexpr size_t kLastWords = 2;  // of a row, which may hold its bias, and its step and tail
+constexpr size_t kLastWords = 2;        // of a row, which may hold its bias, and its step and tail
 constexpr size_t kFetchedAhead = 4096;  // bytes
 
 // A query's side of the gate for one plane. Its errors are added in, so the sums are bounds.
@@ -57,7 +57,8 @@ template <class Use>
 inline void with_rows(const ScanPlane& plane, size_t first, size_t rows, Use use) {
   const auto side_by_side = [&](size_t bytes) {
     const char* const start = plane.first + first * bytes;
-    use(bytes, [=](size_t i) { return start + i * bytes; },
+    use(
+        bytes, [=](size_t i) { return start + i * bytes; },
         [=](size_t i) { prefetch(start + i * bytes + kFetchedAhead, kLanes * bytes); });
   };
   const size_t bytes = plane.shape.bytes;
@@ -66,7 +67,8 @@ inline void with_rows(const ScanPlane& plane, size_t first, size_t rows, Use use
   if (plane.first && bytes == 64) return side_by_side(64);
   if (plane.first) return side_by_side(bytes);
   const char* const* const listed = plane.rows + first;
-  use(bytes, [=](size_t i) { return listed[i]; },
+  use(
+      bytes, [=](size_t i) { return listed[i]; },
       [=](size_t i) {
         for (size_t later = i + 48; later < i + 48 + kLanes && first + later < rows; ++later)
           prefetch(listed[later], bytes);
@@ -74,15 +76,17 @@ inline void with_rows(const ScanPlane& plane, size_t first, size_t rows, Use use
 }
 
 // Applies one plane's part of a gate, and returns the rows that pass if it is the last.
-inline uint64_t gate_rows(const PlaneGate& gate, const PlaneShape& shape, bool last, const TileSums& sums,
-                          Tile last_words, Floats* bounds, float floor) {
+inline uint64_t gate_rows(const PlaneGate& gate, const PlaneShape& shape, bool last,
+                          const TileSums& sums, Tile last_words, Floats* bounds, float floor) {
   uint64_t hits = 0;
 #pragma GCC unroll 4
   for (size_t block = 0; block < kTileBlocks; ++block) {
-    const Floats before = shape.opens ? gate.opened(shape.has_bias, last_words[0][block]) : bounds[block];
+    const Floats before =
+        shape.opens ? gate.opened(shape.has_bias, last_words[0][block]) : bounds[block];
     const Floats after = gate.added(before, sums[block], steps_of(last_words[1][block]));
     if (last) {
-      hits |= uint64_t{bits_of(gate.closed(after, tails_of(last_words[1][block])), floor)} << block * kLanes;
+      hits |= uint64_t{bits_of(gate.closed(after, tails_of(last_words[1][block])), floor)}
+              << block * kLanes;
     } else {
       bounds[block] = after;
     }
@@ -98,8 +102,8 @@ struct RunSums {
 };
 
 template <size_t kBits, class RowAt, class Fetch>
-inline void multiply_run(size_t bytes, size_t count, RowAt row_at, Fetch fetch, const int8_t* weights,
-                         RunSums& out) {
+inline void multiply_run(size_t bytes, size_t count, RowAt row_at, Fetch fetch,
+                         const int8_t* weights, RunSums& out) {
   // With registers to spare, each unit is transposed while the one before it is multiplied.
   constexpr bool kAhead = kRegisters == 32;
   Words words[kUnitWords], next[kUnitWords];
@@ -114,7 +118,8 @@ inline void multiply_run(size_t bytes, size_t count, RowAt row_at, Fetch fetch, 
     const auto add_unit = [&](size_t offset, bool last) {
       if (kAhead) {
         for (size_t w = 0; w < kUnitWords; ++w) words[w] = next[w];
-        load(last && row + kLanes < count ? row + kLanes : row, last ? 0 : offset + kUnitBytes, next);
+        load(last && row + kLanes < count ? row + kLanes : row, last ? 0 : offset + kUnitBytes,
+             next);
       } else {
         load(row, offset, words);
       }
@@ -123,7 +128,8 @@ inline void multiply_run(size_t bytes, size_t count, RowAt row_at, Fetch fetch, 
         sums.add(words[w], weights + (offset + 4 * w) * (8 / kBits));
       if (last || kNarrowSteps != SIZE_MAX) total += sums.take();
     };
-    for (size_t offset = 0; offset < bytes - kUnitBytes; offset += kUnitBytes) add_unit(offset, false);
+    for (size_t offset = 0; offset < bytes - kUnitBytes; offset += kUnitBytes)
+      add_unit(offset, false);
     add_unit(bytes - kUnitBytes, true);
     const size_t tile = row / kTileRows, block = row % kTileRows / kLanes;
     out.sums[tile][block] = total;
@@ -133,14 +139,16 @@ inline void multiply_run(size_t bytes, size_t count, RowAt row_at, Fetch fetch, 
 }
 
 template <size_t kBits>
-__attribute__((flatten, noinline)) void multiply_for_one(const ScanPlane& plane, size_t first, size_t count, size_t rows,
-                                     const int8_t* weights, RunSums& out) {
+__attribute__((flatten, noinline)) void multiply_for_one(const ScanPlane& plane, size_t first,
+                                                         size_t count, size_t rows,
+                                                         const int8_t* weights, RunSums& out) {
   with_rows(plane, first, rows, [&](size_t bytes, auto row_at, auto fetch) {
     multiply_run<kBits>(bytes, count, row_at, fetch, weights, out);
   });
 }
 
-void scan_for_one(const ScanPlane* planes, size_t plane_count, size_t rows, const ScanQuery& query) {
+void scan_for_one(const ScanPlane* planes, size_t plane_count, size_t rows,
+                  const ScanQuery& query) {
   RunSums run;
   Floats bounds[kRunRows / kTileRows][kTileBlocks] = {};
   const size_t end = round_up(rows, kScanRows);
@@ -149,11 +157,13 @@ void scan_for_one(const ScanPlane* planes, size_t plane_count, size_t rows, cons
     for (size_t p = 0; p < plane_count; ++p) {
       const PlaneShape shape = planes[p].shape;
       const PlaneGate gate(query.planes[p], shape.bits, query.factor);
-      (shape.bits == 2 ? multiply_for_one<2> : multiply_for_one<4>)(planes[p], first, count, rows, query.planes[p].high, run);
+      (shape.bits == 2 ? multiply_for_one<2> : multiply_for_one<4>)(planes[p], first, count, rows,
+                                                                    query.planes[p].high, run);
       uint8_t* const out = query.hits + first / 8;
       const float floor = query.floor;
       for (size_t tile = 0; tile < count / kTileRows; ++tile) {
-        const uint64_t hits = gate_rows(gate, shape, p + 1 == plane_count, run.sums[tile], run.last_words[tile], bounds[tile], floor);
+        const uint64_t hits = gate_rows(gate, shape, p + 1 == plane_count, run.sums[tile],
+                                        run.last_words[tile], bounds[tile], floor);
         std::memcpy(out + tile * kTileRows / 8, &hits, kTileRows / 8);
       }
     }
@@ -174,7 +184,8 @@ __attribute__((flatten)) void unpack(const ScanPlane& plane, size_t first, size_
         load_unit([&](size_t r) { return row_at(block * kLanes + r) + offset; }, words);
 #pragma GCC unroll 32
         for (size_t step = 0; step < kUnitWords * kGroups; ++step)
-          tile[offset / 4 * kGroups + step][block] = words[step / kGroups] >> step % kGroups * kBits & kCodeMask<kBits>;
+          tile[offset / 4 * kGroups + step][block] =
+              words[step / kGroups] >> step % kGroups * kBits & kCodeMask<kBits>;
       } while ((offset += kUnitBytes) < bytes);
       last[0][block] = words[kUnitWords - 2];
       last[1][block] = words[kUnitWords - 1];
@@ -204,7 +215,8 @@ inline char* pack_queries(const ScanPlane* planes, size_t plane_count, const Sca
 
 // Alone in a function, or the compiler keeps the sums in memory.
 template <size_t kQueries>
-__attribute__((noinline)) void multiply_groups(Tile tile, size_t count, const int8_t* weights, TileSums* out) {
+__attribute__((noinline)) void multiply_groups(Tile tile, size_t count, const int8_t* weights,
+                                               TileSums* out) {
   constexpr size_t kSums = kQueries * kTileBlocks;
   for (size_t first = 0; first < count; first += kNarrowSteps) {
     Ints sums[kSums] = {};
@@ -212,7 +224,8 @@ __attribute__((noinline)) void multiply_groups(Tile tile, size_t count, const in
     for (size_t group = first; group < stop; ++group, weights += 4 * kQueries) {
 #pragma GCC unroll 24
       for (size_t i = 0; i < kSums; ++i)
-        sums[i] = add_products(sums[i], tile[group][i % kTileBlocks], weights + i / kTileBlocks * 4);
+        sums[i] =
+            add_products(sums[i], tile[group][i % kTileBlocks], weights + i / kTileBlocks * 4);
     }
 #pragma GCC unroll 24
     for (size_t i = 0; i < kSums; ++i) {
@@ -225,17 +238,19 @@ __attribute__((noinline)) void multiply_groups(Tile tile, size_t count, const in
 
 // Returns where the next queries are packed.
 template <size_t kQueries>
-inline const char* gate_tile(const ScanPlane* planes, size_t plane_count, Tile tile, const char* packed,
-                      const ScanQuery* queries, size_t first_row) {
+inline const char* gate_tile(const ScanPlane* planes, size_t plane_count, Tile tile,
+                             const char* packed, const ScanQuery* queries, size_t first_row) {
   Floats bounds[kQueries][kTileBlocks];
   for (size_t p = 0; p < plane_count; ++p) {
     const PlaneShape shape = planes[p].shape;
     const size_t groups = shape.capacity() / 4;
     const PlaneGate* gates = reinterpret_cast<const PlaneGate*>(packed);
     TileSums sums[kQueries];
-    multiply_groups<kQueries>(tile, groups, reinterpret_cast<const int8_t*>(gates + kQueries), sums);
+    multiply_groups<kQueries>(tile, groups, reinterpret_cast<const int8_t*>(gates + kQueries),
+                              sums);
     for (size_t q = 0; q < kQueries; ++q) {
-      const uint64_t hits = gate_rows(gates[q], shape, p + 1 == plane_count, sums[q], tile + groups, bounds[q], queries[q].floor);
+      const uint64_t hits = gate_rows(gates[q], shape, p + 1 == plane_count, sums[q], tile + groups,
+                                      bounds[q], queries[q].floor);
       std::memcpy(queries[q].hits + first_row / 8, &hits, kTileRows / 8);
     }
     tile += groups + kLastWords;
