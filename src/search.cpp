@@ -87,7 +87,7 @@ class Pass {
 };
 
 void Pass::start(Hunt* const* hunts, size_t first, size_t count) const {
-  Query* queries[kRotatedAtOnce];
+  Query* queries[kRotatedAtOnce] = {};
   for (size_t q = 0; q < count; ++q) queries[q] = &hunts[q]->query;
   batch_.load(corpus_, program_, first, count, queries);
   for (size_t q = 0; q < count; ++q) {

@@ -239,8 +239,8 @@ __attribute__((noinline)) void multiply_groups(Tile tile, size_t count, const in
 // Returns where the next queries are packed.
 template <size_t kQueries>
 inline const char* gate_tile(const ScanPlane* planes, size_t plane_count, Tile tile,
-                             const char* packed, const ScanQuery* queries, size_t first_row) {
-  Floats bounds[kQueries][kTileBlocks];
+                             const char* packed, const ScanQuery* queries, size_t first_row,
+                             Floats (*bounds)[kTileBlocks]) {
   for (size_t p = 0; p < plane_count; ++p) {
     const PlaneShape shape = planes[p].shape;
     const size_t groups = shape.capacity() / 4;
@@ -275,6 +275,7 @@ void scan(const ScanPlane* planes, size_t plane_count, size_t rows, const ScanQu
   each_run(query_count, [&](size_t first, auto size) {
     end = pack_queries(planes, plane_count, queries + first, size.value, end);
   });
+  Floats bounds[kTileQueries][kTileBlocks] = {};
   const Tile tile = reinterpret_cast<Tile>(space + round_up(end - space, kLine));
   for (size_t row = 0; row < round_up(rows, kScanRows); row += kTileRows) {
     Tile part = tile;
@@ -284,7 +285,8 @@ void scan(const ScanPlane* planes, size_t plane_count, size_t rows, const ScanQu
     }
     const char* packed = space;
     each_run(query_count, [&](size_t first, auto size) {
-      packed = gate_tile<size.value>(planes, plane_count, tile, packed, queries + first, row);
+      packed =
+          gate_tile<size.value>(planes, plane_count, tile, packed, queries + first, row, bounds);
     });
   }
 }
