@@ -13,16 +13,22 @@ import logging
 import os
 import time
 from dataclasses import asdict, replace
+from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
-from pgvector import HalfVector
-from pgvector_tables import BUILDING, connected, load, server_seconds
+import psycopg
+from pgvector.psycopg import register_vector
+from pgvector_tables import BUILDING, HalfVector, connected, load, server_seconds
 
 from adawidth_fast.adapter.closed_form import unit
-from adawidth_fast.pgvector import SearchPlan, TwoPass
+from adawidth_fast.pgvector import SearchPlan, TwoPass, indexes
+from adawidth_fast.pgvector.installation import find_installations
 from adawidth_fast.pgvector.installer import Installer
-from adawidth_fast.pgvector.survey import survey
+from adawidth_fast.pgvector.session import Session
+from adawidth_fast.pgvector.survey import Survey, survey
+from adawidth_fast.pgvector.table import find_relation
 from adawidth_fast.pgvector.tuning import Tuner
 
 K, TARGETS, ROUNDS = 10, (0.95, 0.99), 3
@@ -32,8 +38,8 @@ SINGLE_FUNCTION = """CREATE OR REPLACE FUNCTION single_search(halfvec)
     RETURNS TABLE (key int, distance float8) LANGUAGE plpgsql STABLE
     SET hnsw.ef_search = {ef_search} SET enable_sort = off SET plan_cache_mode = force_generic_plan
     AS 'BEGIN RETURN QUERY SELECT id, embedding <=> $1 FROM chunks ORDER BY 2 LIMIT 10; END'"""
-TRUNCATED_PASS = """SELECT id, embedding FROM truncated
-    ORDER BY prefix <=> (SELECT subvector($1::halfvec, 1, {width})) LIMIT {length}"""
+TRUNCATED_PASS = """SELECT id, embedding FROM public.truncated ORDER BY prefix OPERATOR(public.<=>)
+    (SELECT public.subvector($1::public.halfvec, 1, {width})) LIMIT {length}"""
 TRUNCATED_FUNCTION = """CREATE OR REPLACE FUNCTION truncated_search(halfvec)
     RETURNS TABLE (key int, distance float8) LANGUAGE plpgsql STABLE
     SET hnsw.ef_search = {ef_search} SET hnsw.iterative_scan = {iterative}
@@ -42,10 +48,16 @@ TRUNCATED_FUNCTION = """CREATE OR REPLACE FUNCTION truncated_search(halfvec)
     AS 'BEGIN RETURN QUERY SELECT id, embedding <=> $1 FROM ({first}) s ORDER BY 2 LIMIT 10; END'"""
 
 
+class WithoutMargin(Survey):
+    def miss_rate(self, recall):
+        return 1 - recall
+
+
 class TruncatedTuner(Tuner):
-    def shortlist_scores(self, plan):
-        first = TRUNCATED_PASS.format(width=plan.width, length="$2")
-        return f"SELECT ARRAY(SELECT 1 - (embedding <=> (SELECT $1::halfvec)) FROM ({first}) s)"
+    def shortlist_scores(self, record):
+        first = TRUNCATED_PASS.format(width=record.plan.width, length="$2")
+        distance = "embedding OPERATOR(public.<=>) (SELECT $1::public.halfvec)"
+        return f"SELECT ARRAY(SELECT 1 - ({distance}) FROM ({first}) s)"
 
 
 class Phases(logging.Handler):
@@ -67,6 +79,14 @@ def recall_of(search, queries, docs):
     return round(float((found >= floors[:, None]).mean()), 4)
 
 
+def with_both_indexes(conn):
+    """A session, and a record that any plan can be activated on."""
+    session = Session(conn)
+    found = find_installations(session, find_relation(session, "chunks"))["embedding"]
+    record = found.part("follow").record
+    return session, replace(record, index=indexes.full_width(session, record, None))
+
+
 def contender(conn, name, plan):
     """Set one method up, and return its search."""
     plan, cursor = SearchPlan(**plan), conn.cursor()
@@ -85,8 +105,8 @@ def contender(conn, name, plan):
         )
         statement = "SELECT * FROM truncated_search(%b)"
     else:
+        Installer(*with_both_indexes(conn), None).activate(plan)
         index = TwoPass.open(conn, "chunks")
-        Installer(index._session, index._record).activate(plan)
         return lambda query, where=None: index.search(query, K, where).ids
     return lambda query: [
         key for key, _ in cursor.execute(statement, [HalfVector(query)], prepare=True).fetchall()
@@ -110,7 +130,7 @@ def prepare(folder, data, docs, results):
     with connected(folder, **BUILDING) as conn:
         if "build_seconds" not in results:
             results["build_seconds"] = load(conn, data["docs"][: len(docs)])
-        if conn.execute("SELECT to_regclass('chunks_embedding_prefix_hnsw')").fetchone() == (None,):
+        if "prefix" not in results["build_seconds"]:
             log, phases = logging.getLogger("adawidth_fast.pgvector"), Phases(conn)
             log.setLevel(logging.INFO)
             log.addHandler(phases)
@@ -119,14 +139,10 @@ def prepare(folder, data, docs, results):
             backfill, prefix, _ = np.diff(phases.seconds).round(1)
             results["build_seconds"] |= {"backfill": backfill, "prefix": prefix}
         conn.execute("VACUUM ANALYZE")
-        sizes = "chunks_hnsw truncated_hnsw chunks_embedding_prefix_hnsw chunks_embedding_prefixes"
-        results["megabytes"] = {
-            name: conn.execute("SELECT pg_relation_size(%s) / 2^20", [name]).fetchone()[0]
-            for name in sizes.split()
-        }
-        index = TwoPass.open(conn, "chunks")
+        sizes = "SELECT relname, pg_relation_size(oid) / 2^20 FROM pg_class WHERE relname ~ %s"
+        results["megabytes"] = dict(conn.execute(sizes, ["_hnsw$|^storage$"]).fetchall())
         for target in TARGETS:
-            plans = equal_recall_plans(conn, index, target, data["test_queries"], docs)
+            plans = equal_recall_plans(conn, target, data["test_queries"], docs)
             results[str(target)] = {"plans": plans}
 
 
@@ -146,16 +162,16 @@ def tuned(folder, data, docs, results):
                     }
 
 
-def equal_recall_plans(conn, index, target, test, docs):
+def equal_recall_plans(conn, target, test, docs):
     """Every method at its cheapest settings that reach the target on the timed queries."""
-    session, record = index._session, index._record.reload(index._session)
+    session, record = with_both_indexes(conn)
     found = survey(session, record.table, K, test.astype(np.float32))
-    tuning = session, record.table, found, target, False
+    tuning = session, record, WithoutMargin(**vars(found)), target, 0
     candidates = {
-        "single": Tuner(*tuning).calibrate(replace(record.plan, passes=1)),
-        "ours_two": Tuner(*tuning).calibrate(replace(record.plan, passes=2)),
+        "single": Tuner(*tuning).calibrate(SearchPlan(passes=1)),
+        "ours_two": Tuner(*tuning).calibrate(SearchPlan(passes=2, width=record.layout.width)),
         "truncated": TruncatedTuner(*tuning).calibrate(
-            replace(record.plan, passes=2, width=record.table.dim // 3)
+            SearchPlan(passes=2, width=record.table.dim // 3)
         ),
     }
     candidates["ours_single"] = candidates["single"]
@@ -207,20 +223,58 @@ def evict(folder):
 
 
 def filtered(folder, data, docs, results):
-    """Two passes at the settings for recall 0.95, under filters on an indexed column."""
-    test, results["filtered"] = data["test_queries"][:100], {}
-    with connected(folder) as conn:
-        search = contender(conn, "ours_two", results["0.95"]["plans"]["ours_two"])
-        for percent in 1, 5, 50:
-            where = {"tenant": list(range(percent))}
-            kept = np.flatnonzero(np.arange(len(docs)) % 100 < percent)
+    """The faster method at recall 0.95, beside plain statements, in turns, under each filter."""
+    test, warm_ms = data["test_queries"][:200], results["0.95"]["warm"]
+    passes = 1 if warm_ms["ours_single"] < warm_ms["ours_two"] else 2
+    results["filtered"] = {"passes": passes}
+    with connected(folder) as conn, psycopg.connect(conn.info.dsn, autocommit=True) as plain:
+        register_vector(plain)
+        with conn.transaction(force_rollback=True):  # keeps the other method's index
+            plan = TwoPass.open(conn, "chunks").tune(
+                0.95, passes=passes, queries=data["train_queries"]
+            )
+        ours = contender(conn, "ours", asdict(plan))
+        for column, percent in product(["tenant", "topic"], [1, 5, 20, 50, 90]):
+            where, condition = {column: list(range(percent))}, f"{column} = ANY(%s)"
+            values = [where[column]]
+            rows = conn.execute(f"SELECT id FROM chunks WHERE {condition} ORDER BY 1", values)
+            kept = np.array(rows.fetchall())[:, 0]
 
-            def positions(query, where=where, kept=kept):
-                return np.searchsorted(kept, search(query, where))
+            def run(client, statement, parameters, query):
+                return [
+                    row[0] for row in client.execute(statement, [*parameters, HalfVector(query)])
+                ]
 
-            results["filtered"][f"{percent}%"] = {
-                "recall": recall_of(positions, test, docs[kept]),
-                "ms": spread(milliseconds(lambda query, w=where: search(query, w), test)),
+            def recall(search, kept=kept):
+                # An iterative scan that gives up returns fewer rows; the first stands in.
+                def places(query):
+                    return [*np.searchsorted(kept, search(query)), *[0] * K][:K]
+
+                return recall_of(places, test, docs[kept])
+
+            scan = (
+                f"SELECT id FROM chunks WHERE {condition} ORDER BY (embedding <=> %b) + 0 LIMIT 10"
+            )
+            function = "SELECT id FROM chunks_embedding_search(filter => %s, query => %b::vector)"
+            searches = {
+                "exact": partial(run, conn, scan, values),
+                "iterative": partial(run, plain, scan.replace(" + 0", ""), values),
+                "ours": partial(ours, where=where),
+                "function": partial(run, conn, function, [json.dumps(where)]),
+            }
+            plain.execute("SET hnsw.iterative_scan = relaxed_order; SET enable_sort = off")
+            for depth in np.geomspace(10, 1000, 20).astype(int):
+                plain.execute(f"SET hnsw.ef_search = {depth}")
+                if recall(searches["iterative"]) >= 0.95:
+                    break
+            else:
+                del searches["iterative"]
+            times = {name: [] for name in searches}
+            for queries, name in product(np.array_split(test, 10), searches):
+                times[name] += milliseconds(searches[name], queries)
+            found = {name: spread(ms)[0] for name, ms in times.items()}
+            results["filtered"][f"{column} {percent}%"] = found | {
+                "recall": recall(searches["ours"])
             }
 
 

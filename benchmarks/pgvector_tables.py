@@ -6,8 +6,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import psycopg
-from pgvector import HalfVector
 from pgvector.psycopg import register_vector
+
+try:
+    from pgvector import HalfVector
+except ImportError:  # before 0.4, as langchain-postgres requires
+    from pgvector.psycopg import HalfVector
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from postgres_server import running
@@ -32,12 +36,17 @@ def server_seconds(conn):
 def load(conn, docs):
     """Make `chunks` with a full-width index, and `truncated` as the two-pass source has it."""
     dim = docs.shape[1]
-    conn.execute(f"CREATE TABLE chunks (id int PRIMARY KEY, tenant int, embedding halfvec({dim}))")
+    conn.execute(
+        f"CREATE TABLE chunks (id int PRIMARY KEY, tenant int, topic int, embedding halfvec({dim}))"
+    )
+    # Tenants take turns. Topics are 100 clusters, so most lie far from any one query.
+    centres = docs[:: len(docs) // 100][:100].astype("f4")
+    topics = (docs.astype("f4") @ centres.T).argmax(axis=1).tolist()
     with conn.cursor().copy("COPY chunks FROM STDIN (FORMAT BINARY)") as copy:
-        copy.set_types(["int4", "int4", "halfvec"])
+        copy.set_types(["int4", "int4", "int4", "halfvec"])
         for row, vector in enumerate(docs):
-            copy.write_row((row, row % 100, HalfVector(vector)))
-    conn.execute("CREATE INDEX ON chunks (tenant)")
+            copy.write_row((row, row % 100, topics[row], HalfVector(vector)))
+    conn.execute("CREATE INDEX ON chunks (tenant); CREATE INDEX ON chunks (topic)")
     conn.execute(
         f"CREATE TABLE truncated AS SELECT id, embedding, "
         f"subvector(embedding, 1, {dim // 3})::halfvec({dim // 3}) AS prefix FROM chunks"

@@ -24,16 +24,22 @@ def programs():
     return None
 
 
+def unprivileged(folder):
+    """Popen's arguments for a server that works in `folder`. PostgreSQL refuses to run as root."""
+    if os.geteuid():
+        return {"cwd": folder}
+    nobody = pwd.getpwnam("nobody")
+    for path in folder, *folder.rglob("*"):
+        os.chown(path, nobody.pw_uid, nobody.pw_gid)
+    return {"cwd": folder, "user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+
+
 @contextmanager
 def running(folder, **settings):
     """Serve the cluster in `folder`, making it if need be. Yields the superuser's DSN."""
     folder, binaries = Path(folder).resolve(), programs()
     folder.mkdir(mode=0o700, exist_ok=True)
-    process = {"cwd": folder}
-    if os.geteuid() == 0:  # PostgreSQL refuses to run as root
-        nobody = pwd.getpwnam("nobody")
-        os.chown(folder, nobody.pw_uid, nobody.pw_gid)
-        process |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+    process = unprivileged(folder)
     if not (folder / "data").exists():
         options = ["-Ddata", "-Upostgres", "-Atrust", "-EUTF8", "--no-locale", "--no-sync"]
         subprocess.run(
@@ -47,14 +53,14 @@ def running(folder, **settings):
             [binaries / "postgres", "-D", "data", *flags], stdout=log, stderr=log, **process
         )
     try:
-        _wait_for(server, dsn, folder / "log")
+        wait_for(server, dsn, folder / "log")
         yield dsn
     finally:
         server.send_signal(signal.SIGINT)
         server.wait(600)
 
 
-def _wait_for(server, dsn, log):
+def wait_for(server, dsn, log):
     deadline = time.monotonic() + 600
     while server.poll() is None and time.monotonic() < deadline:
         try:

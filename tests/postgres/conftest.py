@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import subprocess
 import tempfile
 from contextlib import ExitStack
 
@@ -41,11 +42,26 @@ def dsn():
         yield database
 
 
+@pytest.fixture(autouse=True)
+def filters_reach_the_index(monkeypatch, request):
+    if "measured_crossovers" not in request.fixturenames:
+        from chunks import always_use_the_index
+
+        always_use_the_index(monkeypatch)
+
+
+@pytest.fixture
+def measured_crossovers():
+    """Asking for this turns the fixture above off."""
+
+
 @pytest.fixture
 def conn(dsn):
     with psycopg.connect(dsn, autocommit=True) as conn:
-        conn.execute("DROP SCHEMA IF EXISTS app CASCADE; CREATE SCHEMA app")
-        conn.execute("GRANT USAGE ON SCHEMA app TO PUBLIC")
+        left = "SELECT nspname FROM pg_namespace WHERE nspname ~ '^(app|adawidth)'"
+        for (name,) in conn.execute(left).fetchall():
+            conn.execute(f"DROP SCHEMA {name} CASCADE")
+        conn.execute("CREATE SCHEMA app; GRANT USAGE ON SCHEMA app TO PUBLIC")
         yield conn
 
 
@@ -72,10 +88,42 @@ def new_role(dsn, conn):
 
     def new_role():
         names.append(f"adawidth_test_{secrets.token_hex(6)}")
-        conn.execute(f"CREATE ROLE {names[-1]}")
+        conn.execute(f"CREATE ROLE {names[-1]} LOGIN")
         return names[-1]
 
     yield new_role
     conn.execute("RESET ROLE")
     for name in names:
         conn.execute(f"DROP OWNED BY {name} CASCADE; DROP ROLE {name}")
+
+
+@pytest.fixture
+def owner(conn, new_role):
+    """A role that may make tables and install, and is no superuser."""
+    name = new_role()
+    conn.execute(f"GRANT CREATE ON DATABASE {conn.info.dbname} TO {name}")
+    conn.execute(f"ALTER SCHEMA app OWNER TO {name}")
+    return name
+
+
+@pytest.fixture
+def run(dsn):
+    """Runs one of PostgreSQL's programs, which must succeed, and returns what it printed."""
+    from postgres_server import programs
+
+    if programs() is None:
+        pytest.skip("needs PostgreSQL's programs on PATH")
+
+    def run(program, *arguments, stdin=None):
+        command = [programs() / program, *map(str, arguments)]
+        done = subprocess.run(command, input=stdin, capture_output=True, timeout=600)
+        assert done.returncode == 0, done.stderr.decode()
+        return done.stdout
+
+    return run
+
+
+@pytest.fixture
+def stack():
+    with ExitStack() as stack:
+        yield stack

@@ -1,10 +1,9 @@
 """Connections, writes, interruptions, uninstall and the shell commands."""
 
-import subprocess
 import threading
-import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import chunks
 import numpy as np
@@ -18,8 +17,8 @@ from psycopg.rows import dict_row
 
 import adawidth_fast as aw
 from adawidth_fast.cli import main
-from adawidth_fast.pgvector import TwoPass, indexes, prefixes
-from postgres_server import programs
+from adawidth_fast.pgvector import TwoPass, prefixes
+from adawidth_fast.pgvector.session import Session
 
 FEW = DOCS[:300]
 
@@ -31,6 +30,10 @@ def test_the_users_rows_are_untouched_and_uninstall_leaves_nothing(conn, passes)
     before, content = chunks.catalog(conn), conn.execute(rows).fetchall()
     index = chunks.install(conn, passes=passes)
     assert conn.execute(rows).fetchall() == content
+    added = """SELECT (SELECT count(*) FROM pg_trigger WHERE tgrelid = 'chunks'::regclass),
+        array_agg(schemaname::text) FROM pg_stat_user_tables WHERE relname <> 'chunks'"""
+    expected = (2, [chunks.schema(conn)] * 2) if passes > 1 else (0, None)
+    assert conn.execute(added).fetchone() == expected
     index.uninstall()
     assert chunks.catalog(conn) == before
     with pytest.raises(ValueError, match="nothing is installed"):
@@ -115,6 +118,39 @@ def test_every_kind_of_write_keeps_the_prefixes(conn):
     assert list(index.search(UNSEEN[0], 5).ids) == [1, 5, 6, 1000, 1001]
     conn.execute("TRUNCATE chunks")
     assert stale_prefixes(conn) == 0
+    chunks.add(conn, FEW)
+    chunks.assert_right(conn, indexed=True)
+
+
+def test_a_bulk_load_takes_one_transaction_id(conn):
+    chunks.create(conn, FEW)
+    chunks.install(conn)
+    before = one(conn, "SELECT txid_current()")
+    chunks.add(conn, UNSEEN, start=1000)
+    assert one(conn, "SELECT txid_current()") == before + 2 and stale_prefixes(conn) == 0
+
+
+def test_serializable_inserts_do_not_conflict(conn, connect):
+    chunks.create(conn, FEW)
+    chunks.install(conn)
+    writers = [connect(), connect()]
+    for key, writer in enumerate(writers * 2, 1000):
+        if key < 1002:
+            writer.execute("BEGIN ISOLATION LEVEL SERIALIZABLE")
+        chunks.add(writer, UNSEEN[:1], start=key)
+    for writer in writers:
+        writer.execute("COMMIT")
+    assert stale_prefixes(conn) == 0 and not chunks.scans(conn)
+
+
+def test_a_key_is_found_again_under_any_time_zone(conn, connect):
+    chunks.create(conn, FEW)
+    conn.execute("ALTER TABLE chunks ALTER id TYPE timestamptz USING to_timestamp(id * 90000)")
+    index = chunks.install(conn)
+    other = connect(options="-c TimeZone=Asia/Tokyo -c DateStyle=German")
+    other.execute("DELETE FROM chunks WHERE tenant = 7")
+    conn.execute("SET TimeZone = UTC")
+    assert stale_prefixes(conn) == 0 and index.search(DOCS[3]).ids[0].timestamp() == 270000
 
 
 def test_writes_go_on_during_the_backfill(conn, connect, monkeypatch):
@@ -134,8 +170,8 @@ def test_writes_go_on_during_the_backfill(conn, connect, monkeypatch):
             count += 1
         return count
 
-    sweep = prefixes.sweep
-    monkeypatch.setattr(prefixes, "sweep", lambda *given: (done.set(), sweep(*given)))
+    seal = prefixes.seal
+    monkeypatch.setattr(prefixes, "seal", lambda table: done.set() or seal(table))
     with ThreadPoolExecutor(1) as pool:
         writes = pool.submit(write)
         try:
@@ -145,26 +181,18 @@ def test_writes_go_on_during_the_backfill(conn, connect, monkeypatch):
     assert writes.result() > 0 and stale_prefixes(conn) == 0
 
 
-def test_the_backfill_gives_way_to_a_writer_and_loses_no_write(conn, connect):
+def test_a_writer_that_races_the_backfill_loses_no_write(conn, connect, monkeypatch):
     chunks.create(conn, FEW)
-    index, writer = chunks.install(conn), connect(autocommit=False)
-    conn.execute("TRUNCATE chunks_embedding_prefixes")  # as before the first batch
-    update = "UPDATE chunks SET embedding = %s WHERE id = %s"
-    writer.execute(update, (text(UNSEEN[0]), 200))
-    watcher, waiting = connect(), "SELECT %s = ANY(pg_blocking_pids(%s))"
-    with ThreadPoolExecutor(1) as pool:
-        tuning = pool.submit(index.tune, queries=chunks.TUNING)
-        while not one(watcher, waiting, writer.info.backend_pid, conn.info.backend_pid):
-            assert not tuning.done()
-            time.sleep(0.01)
-        try:
-            writer.execute(update, (text(UNSEEN[1]), 100))  # the batch holds this one: a deadlock
-            writer.execute("DELETE FROM chunks WHERE id = 250")
-        finally:
-            writer.commit()
-    tuning.result()
-    assert stale_prefixes(conn) == 0
-    assert list(index.search(UNSEEN[:2], 1).ids[:, 0]) == [200, 100]
+    writer, backfill = connect(autocommit=False), prefixes.backfill
+
+    def race(*given):
+        writer.execute("UPDATE chunks SET embedding = %s WHERE id = 200", [text(UNSEEN[0])])
+        writer.execute("DELETE FROM chunks WHERE id = 250")
+        backfill(*given)  # which sees neither change, and does not wait
+        writer.commit()
+
+    monkeypatch.setattr(prefixes, "backfill", race)
+    assert chunks.install(conn).search(UNSEEN[0]).ids[0] == 200 and stale_prefixes(conn) == 0
 
 
 def test_a_dropped_connection_resumes(conn, connect, monkeypatch, capsys):
@@ -174,7 +202,9 @@ def test_a_dropped_connection_resumes(conn, connect, monkeypatch, capsys):
         end = "SELECT pg_terminate_backend(%s, 600000)", [doomed.info.backend_pid]
         patch.setattr(prefixes.tqdm, "update", lambda *_: conn.execute(*end))
         chunks.install(doomed)
-    written = "SELECT ctid, xmin FROM chunks_embedding_prefixes WHERE adawidth_key < 1000"
+    written = (
+        f"SELECT ctid, xmin FROM {chunks.schema(conn)}.prefixes WHERE content ~ '^[0-9]{{1,3}}$'"
+    )
     first_batch = conn.execute(written).fetchall()
     assert len(first_batch) == stale_prefixes(conn) == 1000
 
@@ -186,28 +216,54 @@ def test_a_dropped_connection_resumes(conn, connect, monkeypatch, capsys):
     assert "2000/2000" in capsys.readouterr().err
     assert conn.execute(written).fetchall() == first_batch and stale_prefixes(conn) == 0
     with chunks.explained(conn) as used:
-        meanwhile.search(UNSEEN[0], where={})
+        meanwhile.search(UNSEEN[0])
     assert PREFIX_INDEX in used
 
 
-def test_an_interrupted_index_build_is_done_again(conn, connect, monkeypatch):
+@pytest.mark.parametrize("passes", [1, 2])
+def test_an_interrupted_index_build_is_done_again(conn, connect, monkeypatch, passes):
     chunks.create(conn, FEW)
-    reader, build = connect(), indexes.build_prefix
+    reader, concurrently = connect(), Session.concurrently
 
-    def give_up(*given):
+    def give_up(session, verb, rest):
+        if "USING hnsw" not in rest:
+            return concurrently(session, verb, rest)
         reader.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")  # the build waits for it
         conn.execute("SET lock_timeout = '50ms'")
-        build(*given)
+        conn.execute(f"{verb} CONCURRENTLY {rest}")
 
     with monkeypatch.context() as patch, pytest.raises(errors.LockNotAvailable):
-        patch.setattr(indexes, "build_prefix", give_up)
-        chunks.install(conn)
+        patch.setattr(Session, "concurrently", give_up)
+        chunks.install(conn, passes=passes)
     reader.close()
-    conn.execute("RESET lock_timeout")
-    valid = f"SELECT indisvalid FROM pg_index WHERE indexrelid = '{PREFIX_INDEX}'::regclass"
-    assert not one(conn, valid)
-    chunks.install(conn)
-    assert one(conn, valid)
+    invalid = "SELECT count(*) FROM pg_index WHERE NOT indisvalid"
+    assert one(conn, invalid) == 1
+    chunks.install(conn, passes=passes)
+    assert one(conn, invalid) == 0
+    chunks.assert_right(conn, indexed=True)
+
+
+@pytest.mark.parametrize("passes", [1, 2])
+@pytest.mark.parametrize("joined", [False, True])
+def test_no_timeout_stops_an_install(conn, connect, monkeypatch, passes, joined):
+    chunks.create(conn, FEW)
+    names = ["transaction", "statement", "lock", "idle_in_transaction_session"]
+    limited = connect(options=" ".join(f"-c {name}_timeout=5s" for name in names))
+    shown, run = (
+        "SELECT array_agg(current_setting(n || '_timeout')) FROM unnest(%s::text[]) n",
+        Session.run,
+    )
+    seen = set()
+
+    def watch(session, statement, *parameters):
+        if any(word in statement for word in ("CREATE INDEX", "count(*)", "trial")):
+            seen.update(one(limited, shown, names))
+        run(session, statement, *parameters)
+
+    monkeypatch.setattr(Session, "run", watch)
+    with limited.transaction() if joined else nullcontext():
+        chunks.install(limited, passes=passes)
+        assert seen == {"0", "200ms"} and set(one(limited, shown, names)) == {"5s"}
 
 
 def test_a_new_adapter_reaches_sessions_that_cached_the_old(conn, connect):
@@ -219,36 +275,6 @@ def test_a_new_adapter_reaches_sessions_that_cached_the_old(conn, connect):
     chunks.install(conn, width=24).tune(refit=True, queries=chunks.TUNING)
     chunks.add(other, UNSEEN[1:2], start=1001)
     assert chunks.call(other, UNSEEN[1], 1) == [1001] and stale_prefixes(conn) == 0
-
-
-def test_renamed_and_dropped_tables(conn):
-    chunks.create(conn, FEW)
-    before = chunks.catalog(conn)
-    chunks.install(conn)
-    conn.execute("ALTER TABLE chunks RENAME embedding TO v; ALTER TABLE chunks RENAME TO moved")
-    with pytest.raises(ValueError, match="uninstall and install again"):
-        TwoPass.open(conn, "moved").tune()
-    TwoPass.open(conn, "moved").uninstall()
-    conn.execute("ALTER TABLE moved RENAME v TO embedding; ALTER TABLE moved RENAME TO chunks")
-    assert chunks.catalog(conn) == before
-
-    chunks.install(conn)
-    conn.execute("DROP TABLE chunks CASCADE")
-    chunks.create(conn, UNSEEN)
-    assert chunks.install(conn).search(UNSEEN[7]).ids[0] == 7 and stale_prefixes(conn) == 0
-
-
-def test_a_dump_restores(conn, dsn):
-    if programs() is None:
-        pytest.skip("needs pg_dump")
-    chunks.create(conn, FEW)
-    expected = chunks.install(conn).search(DOCS[:20], 1).ids
-    dump = subprocess.check_output([programs() / "pg_dump", "-Fc", "--schema=app", dsn])
-    conn.execute("DROP SCHEMA app CASCADE")
-    subprocess.run([programs() / "pg_restore", "-1", "-d", dsn], input=dump, check=True)
-    chunks.add(conn, UNSEEN[:1], start=1000)
-    assert stale_prefixes(conn) == 0
-    np.testing.assert_array_equal(TwoPass.open(conn, "chunks").search(DOCS[:20], 1).ids, expected)
 
 
 @pytest.mark.parametrize("kind", ["uuid", 'varchar(40) COLLATE "C"', "citext"])
@@ -278,16 +304,16 @@ def test_bad_arguments_add_nothing(conn):
     conn.execute("CREATE VIEW seen AS SELECT * FROM chunks")
     conn.execute("CREATE TABLE parts (LIKE chunks) PARTITION BY HASH (id)")
     conn.execute("CREATE TABLE mine (LIKE chunks INCLUDING ALL)")
-    conn.execute("CREATE TABLE mine_embedding_prefixes ()")
+    conn.execute("CREATE TABLE mine_embedding_full_hnsw ()")
     before = chunks.catalog(conn)
     for options, message in [
         ({"table": "absent"}, "table='absent' does not exist"),
         ({"table": "seen"}, "pass an ordinary table"),
         ({"table": "parts"}, "pass an ordinary table or one partition"),
-        ({"table": "mine"}, "'mine_embedding_prefixes', which is taken"),
+        ({"table": "mine"}, 'mine_embedding_full_hnsw", which is taken'),
         ({"column": "tenant"}, r"pass one of \['embedding'\]"),
         ({"key": "tenant"}, r"pass one of \['id'\]"),
-        ({"metric": "l2"}, "metric='l2' is unknown"),
+        ({"metric": "l1"}, "metric='l1' is unknown"),
         ({"recall": 95}, "recall=95"),
         ({"recall": 1}, "takes an exact scan"),
         ({"passes": 4}, "passes=4"),

@@ -2,13 +2,14 @@
 
 import datetime
 import json
+from contextlib import suppress
 
 import chunks
 import numpy as np
 import pytest
 from chunks import DOCS, FULL_INDEX, PREFIX_INDEX, UNSEEN, exact, one, recall, text
-from pgvector import Vector
 from psycopg import errors, sql
+from psycopg.types.json import Jsonb
 
 from adawidth_fast.pgvector import TwoPass
 
@@ -40,7 +41,7 @@ def test_row_level_security_acts_in_the_first_pass(conn, new_role, passes):
             assert chunks.call(conn, UNSEEN[0]) == [key for key in found[0] if key >= 0]
             assert (index.search(UNSEEN[0], where={"tenant": 99}).ids == -1).all()
             if passes > 1:
-                assert one(conn, "SELECT count(*) FROM chunks_embedding_prefixes") == len(visible)
+                assert readable_secrets(conn) == set(visible)
             conn.execute("RESET ROLE")
         assert bool(used & {PREFIX_INDEX, FULL_INDEX}) == (below == 95)
         if below:
@@ -48,62 +49,128 @@ def test_row_level_security_acts_in_the_first_pass(conn, new_role, passes):
             assert recall(found, expected) >= (1 if below == 1 else 0.85)
 
 
-def test_other_roles_need_only_their_rights_on_the_table(conn, connect, new_role):
-    owner, writer, reader, outsider = (new_role() for _ in range(4))
-    conn.execute(f"GRANT CREATE ON SCHEMA app TO {owner}, {outsider}")
+def readable_secrets(conn):
+    """The keys and prefixes of rows that this role can read in any table that install added."""
+    found = set()
+    for table in "prefixes", "storage":
+        with suppress(errors.InsufficientPrivilege):
+            rows = (
+                f"SELECT content, prefix FROM {chunks.schema(conn)}.{table} WHERE kind = 'prefix'"
+            )
+            found |= {int(key) for key, _ in conn.execute(rows)}
+    return found
+
+
+def test_other_roles_need_only_their_rights_on_the_table(conn, connect, new_role, owner):
+    writer, reader, outsider = (new_role() for _ in range(3))
+    conn.execute(f"GRANT CREATE ON SCHEMA app TO {outsider}")
     owning = connect(owner)
     chunks.create(owning, FEW)
     owning.execute(
         f"""GRANT INSERT ON chunks TO {writer};
-        GRANT SELECT (id, embedding) ON chunks TO {reader};
         GRANT SELECT (id, tenant) ON chunks TO {outsider};
         ALTER DEFAULT PRIVILEGES GRANT ALL ON TABLES TO {outsider};
+        ALTER DEFAULT PRIVILEGES GRANT ALL ON SCHEMAS TO {outsider};
         ALTER DEFAULT PRIVILEGES GRANT ALL ON FUNCTIONS TO {outsider}"""
     )
     chunks.install(owning)
+    owning.execute(f"GRANT SELECT (id, embedding) ON chunks TO {reader}")
 
-    writing = connect(writer, options="-c search_path=")
+    writing = connect(writer, options="-c search_path= -c row_security=off")
     writing.execute("INSERT INTO app.chunks VALUES (1000, 0, %s)", [text(UNSEEN[0])])
     assert TwoPass.open(connect(reader), "chunks").search(UNSEEN[0]).ids[0] == 1000
 
-    outside = connect(outsider)
+    outside, ours = connect(outsider), chunks.schema(conn)
     outside.execute("CREATE TABLE own (id int, embedding vector)")
     for statement in [
         f"SELECT * FROM chunks_embedding_search('{text(DOCS[0])}')",
-        "SELECT * FROM chunks_embedding_prefixes",
-        "SELECT chunks_embedding_basis()",
-        "TRUNCATE chunks_embedding_prefixes",
-        "UPDATE chunks_embedding_adawidth SET settings = ''",
-        "CREATE TRIGGER t AFTER INSERT ON own EXECUTE FUNCTION chunks_embedding_sync()",
+        f"SELECT basis FROM {ours}.storage",
+        f"TRUNCATE {ours}.storage",
+        f"DELETE FROM {ours}.prefixes",
+        f"CREATE TABLE {ours}.more ()",
+        "CREATE TRIGGER t AFTER INSERT ON own EXECUTE FUNCTION chunks_embedding_follow()",
     ]:
         with pytest.raises(errors.InsufficientPrivilege):
             outside.execute(statement)
-    assert one(outside, "SELECT count(*) FROM chunks_embedding_adawidth") == 0
+    with pytest.raises(errors.NoDataFound):
+        outside.execute(f"SELECT {ours}.basis()")
+    assert one(outside, f"SELECT count(*) FROM {ours}.prefixes") == 0
     with pytest.raises(PermissionError, match="connect as its owner"):
         chunks.install(outside)
 
+    outside.execute(f"SET adawidth.row = '{{gap,1}}'; INSERT INTO {ours}.storage VALUES ('gap')")
+    chunks.assert_right(connect(reader), indexed=True)
 
-def test_forced_row_level_security_needs_a_role_that_sees_every_row(conn, connect, new_role):
-    owner = new_role()
+
+def test_forced_row_level_security_needs_a_role_that_sees_every_row(conn, connect, owner):
     chunks.create(conn, FEW)
     conn.execute(
-        f"""GRANT CREATE ON SCHEMA app TO {owner};
-        ALTER TABLE chunks OWNER TO {owner}, ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
+        f"""ALTER TABLE chunks OWNER TO {owner},
+            ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
         CREATE POLICY even ON chunks USING (tenant % 2 = 0) WITH CHECK (true)"""
     )
     owning = connect(owner)
     with pytest.raises(PermissionError, match="BYPASSRLS"):
         chunks.install(owning)
     chunks.install(conn)
-    definer = "SELECT proowner::regrole::text FROM pg_proc WHERE proname = 'chunks_embedding_sync'"
+    definer = "SELECT proowner::regrole::text FROM pg_proc WHERE proname ~ '_embedding_follow'"
     assert one(conn, definer) == owner  # not the superuser who installed it
     owning.execute("INSERT INTO chunks VALUES (1001, 1, %s)", [text(UNSEEN[0])])
+    owning.execute("DELETE FROM chunks WHERE id = 4")
     assert chunks.stale_prefixes(conn) == 0
     assert not (TwoPass.open(owning, "chunks").search(UNSEEN[0]).ids % 2).any()
-    assert (
-        one(owning, "SELECT count(*) FROM chunks_embedding_prefixes WHERE adawidth_key % 2 = 1")
-        == 0
+    assert readable_secrets(owning) == set(range(0, 300, 2)) - {4}
+
+
+def test_prefixes_follow_their_rows_at_once_as_policies_and_owners_change(
+    conn, connect, new_role, owner
+):
+    owning, heir = connect(owner), new_role()
+    chunks.create(owning, FEW)
+    chunks.install(owning)
+    assert len(readable_secrets(owning)) == 300
+    owning.execute(
+        """ALTER TABLE chunks ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
+        CREATE POLICY few ON chunks USING (id < 5)"""
     )
+    assert readable_secrets(owning) == set(range(5))
+
+    conn.execute(f"ALTER TABLE chunks OWNER TO {heir}, NO FORCE ROW LEVEL SECURITY")
+    inheriting = connect(heir)
+    chunks.add(inheriting, UNSEEN[:1], start=1000)
+    assert readable_secrets(owning) == set() and len(readable_secrets(inheriting)) == 301
+    chunks.assert_right(inheriting, indexed=True)
+
+    index = TwoPass.open(inheriting, "chunks")
+    with pytest.warns(UserWarning, match="pgvector tune"):  # it calls no function of another role
+        assert index.search(UNSEEN[0]).ids[0] == 1000
+    with pytest.raises(PermissionError, match=f"belongs to '{owner}'; connect as a superuser"):
+        index.tune()
+    TwoPass.open(conn, "chunks").tune(queries=chunks.TUNING)
+    conn.execute(f"ALTER SCHEMA app OWNER TO {heir}; DROP OWNED BY {owner}")
+    assert index.tune(queries=chunks.TUNING).passes == 2
+    index.uninstall()
+
+
+@pytest.mark.parametrize("before", [True, False], ids=["secured first", "secured later"])
+def test_pg_read_all_data_reads_no_prefix_of_a_hidden_row(conn, connect, new_role, before):
+    auditor, secure = new_role(), "ALTER TABLE chunks ENABLE ROW LEVEL SECURITY"
+    chunks.create(conn, FEW)
+    conn.execute(f"GRANT pg_read_all_data TO {auditor}; {secure if before else ''}")
+    index = chunks.install(conn)
+    if not before:
+        conn.execute(secure)
+        index.tune(queries=chunks.TUNING)
+    assert readable_secrets(connect(auditor)) == set()
+
+
+def test_two_passes_need_the_right_to_create_a_schema(conn, connect, owner, caplog):
+    conn.execute(f"REVOKE CREATE ON DATABASE {conn.info.dbname} FROM {owner}")
+    owning = connect(owner)
+    chunks.create(owning, DOCS[:1100])
+    with pytest.raises(PermissionError, match="grant this role CREATE on the database"):
+        chunks.install(owning)
+    assert chunks.install(owning, passes="auto").plan.passes < 2 and "CREATE" in caplog.text
 
 
 def test_a_writers_search_path_does_not_reach_the_trigger(conn, connect):
@@ -114,22 +181,24 @@ def test_a_writers_search_path_does_not_reach_the_trigger(conn, connect):
         AS 'BEGIN RAISE ''the wrong unnest''; END'"""
     )
     other = connect()
-    other.execute("CREATE TEMP TABLE chunks_embedding_prefixes (a int)")
+    other.execute("CREATE TEMP TABLE pg_index (a int)")
     chunks.add(other, UNSEEN[:1], start=1000)
     assert chunks.call(other, UNSEEN[0], 1) == [1000] and chunks.stale_prefixes(conn) == 0
 
 
-def test_a_snapshot_older_than_the_adapter_is_told_to_retry(conn, connect, monkeypatch):
+def test_a_snapshot_older_than_the_adapter_still_writes(conn, connect):
     chunks.create(conn, FEW)
     old = connect()
     old.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
-    with conn.transaction():  # so that the index build does not wait for that snapshot
-        chunks.install(conn)
-    with pytest.raises(errors.SerializationFailure):
-        chunks.add(old, UNSEEN[:1], start=1000)
-    old.execute("ROLLBACK")
+    with pytest.raises(ValueError, match="use READ COMMITTED"):
+        chunks.install(old)
+    with conn.transaction():  # so that the index builds do not wait for that snapshot
+        index = chunks.install(conn)
     chunks.add(old, UNSEEN[:1], start=1000)
-    assert chunks.stale_prefixes(conn) == 0
+    old.execute("COMMIT")
+    chunks.assert_right(conn, indexed=False)
+    index.tune(queries=chunks.TUNING)
+    chunks.assert_right(conn, indexed=True)
 
 
 @pytest.mark.parametrize("passes", [1, 3])
@@ -178,25 +247,57 @@ def test_odd_names_and_values_stay_data(conn, table, column, key, label, passes)
     assert chunks.catalog(conn) == before
 
 
-@pytest.mark.parametrize("change", ["recreate", "swap", "disable"])
-def test_prefixes_that_missed_writes_are_never_used(conn, change):
+@pytest.mark.parametrize("kind", ["jsonb", "json", "document"])
+@pytest.mark.parametrize("passes", [0, 2])
+def test_json_columns_are_matched_by_containment(conn, kind, passes):
     chunks.create(conn)
-    index, fresh = chunks.install(conn), DOCS[::-1]
-    index.search(UNSEEN[0])
-    if change == "disable":
-        conn.execute("ALTER TABLE chunks DISABLE TRIGGER ALL; TRUNCATE chunks")
-        chunks.add(conn, fresh)
-        conn.execute("ALTER TABLE chunks ENABLE TRIGGER ALL")
-    else:
-        swap = "ALTER TABLE chunks RENAME TO old"
-        conn.execute(swap if change == "swap" else "DROP TABLE chunks CASCADE")
-        chunks.create(conn, fresh)
-    expected = exact(UNSEEN[:20], fresh)[1]
-    for where in (None, {"tenant": range(100)}):
-        assert recall(index.search(UNSEEN[:20], where=where).ids, expected) == 1
-    if change != "swap":
-        chunks.install(conn)
-        assert chunks.stale_prefixes(conn) == 0
+    conn.execute(
+        f"""CREATE DOMAIN document AS jsonb; ALTER TABLE chunks ADD meta {kind};
+        UPDATE chunks SET meta = jsonb_build_object('tenant', tenant, 'kept', tenant < 90,
+            'tags', ARRAY['all', 'it''s ' || id % 2], 'page', jsonb_build_object('n', id))
+        WHERE id > 0"""
+    )
+    index, tenants = chunks.install(conn, passes=passes), np.where(ROWS, ROWS % 100, -1)
+    for value, kept in [
+        ({"tenant": 3}, tenants == 3),
+        ({"tenant": "3"}, ROWS < 0),
+        ([{"tenant": 3}, {"tenant": 4}], np.isin(tenants, [3, 4])),
+        ({"tenant": 3, "tags": ["it's 1"]}, tenants == 3),
+        ({"page": {"n": 7}}, ROWS == 7),
+        ([{"page": {"n": 7}}, None], np.isin(ROWS, [0, 7])),
+        (None, ROWS == 0),
+        ({"kept": True}, (tenants >= 0) & (tenants < 90)),
+    ]:
+        found = [key for key in index.search(UNSEEN[0], where={"meta": value}).ids if key >= 0]
+        assert found == chunks.call(conn, UNSEEN[0], filter={"meta": value})
+        expected = list(exact(UNSEEN[0], among=ROWS[kept])[1])
+        assert len(found) == len(expected) and kept[found].all()
+        assert found == expected or kept.mean() > 0.5
+    for value in {"tenant": np.int64(3)}, Jsonb({"tenant": 3}):
+        assert set(index.search(UNSEEN[0], where={"meta": value}).ids % 100) == {3}
+
+
+@pytest.mark.parametrize("passes", [0, 2])
+def test_a_filter_that_cannot_be_applied_is_an_error(conn, passes):
+    chunks.create(conn, FEW)
+    conn.execute("ALTER TABLE chunks ADD meta jsonb, ADD label text, ADD tags text[]")
+    index = chunks.install(conn, passes=passes)
+    for where, message in [
+        ({"label": {"a": 1}}, "objects are for json columns"),
+        ({"label": [["a"]]}, "objects are for json columns"),
+        ({"tenant": {"$gt": 3}}, r"no \$operators"),
+        ({"meta": {"tenant": {"$in": [1]}}}, r"no \$operators"),
+        ({"tenant": "three"}, "invalid input syntax for type integer"),
+        ({"tags": ["a"]}, "could not find array type"),
+        ({"absent": 1}, "column chunks.absent does not exist"),
+    ]:
+        with pytest.raises((ValueError, errors.Error), match=message):
+            index.search(DOCS[0], where=where)
+        with pytest.raises(errors.Error, match=message):
+            chunks.call(conn, DOCS[0], filter=where)
+    for other in [1], "tenant", 3:
+        with pytest.raises(errors.InvalidParameterValue):
+            chunks.call(conn, DOCS[0], filter=other)
 
 
 def test_filters_match_reals_and_nulls_in_lists(conn):
@@ -205,8 +306,8 @@ def test_filters_match_reals_and_nulls_in_lists(conn):
     conn.execute("UPDATE chunks SET price = CASE WHEN id < 2 THEN 0.1 WHEN id > 2 THEN 7 END")
     index = chunks.install(conn, adapter="identity", m=8)
     for price, ids in [(0.1, {0, 1}), ([0.1, 3], {0, 1}), ([0.1, None], {0, 1, 2}), ([None], {2})]:
-        where = {"price": price, "tenant": [0, 1, 2]}
-        assert set(index.search(Vector(UNSEEN[0]), where=where).ids) == ids | {-1}
+        where = {"price": price, "tenant": [0, 1.0, 2]}
+        assert set(index.search(UNSEEN[0], where=where).ids) == ids | {-1}
         assert set(chunks.call(conn, UNSEEN[0], filter=where)) == ids
 
 

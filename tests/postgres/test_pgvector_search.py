@@ -8,27 +8,26 @@ from psycopg import errors, sql
 
 import adawidth_fast as aw
 from adawidth_fast.pgvector import TwoPass
-from vectors import embeddings
 
 NEAR_TARGET = 0.85  # for 0.9 on a few queries; pgvector's graphs cannot be seeded
 LENGTHS = np.random.default_rng(0).uniform(5, 10, (len(DOCS), 1)).astype(np.float32)
 
 
 @pytest.mark.parametrize("passes", [1, 2, 3])
-@pytest.mark.parametrize("metric", ["cosine", "ip"])
+@pytest.mark.parametrize("metric", ["cosine", "ip", "l2"])
 @pytest.mark.parametrize("kind", ["vector", "halfvec"])
 def test_each_method_uses_its_index_and_scores_at_full_width(conn, kind, metric, passes):
     docs = (DOCS * LENGTHS).astype(np.float16)
-    queries = UNSEEN[:100].astype(np.float16)
+    queries, tuning = (7 * UNSEEN[:100]).astype(np.float16), 7 * chunks.TUNING
     chunks.create(conn, docs, f"{kind}(48)")
-    index = chunks.install(conn, metric=metric, passes=passes)
+    index = chunks.install(conn, metric=metric, passes=passes, queries=tuning)
     assert index.plan.passes == passes
 
     scores, ids = index.search(queries)
     every_score, order = exact(queries, docs, len(docs), metric)
     assert recall(ids, order[:, :10]) >= NEAR_TARGET
     by_row = np.take_along_axis(every_score, np.argsort(order), 1)
-    np.testing.assert_allclose(scores, np.take_along_axis(by_row, ids, 1), atol=1e-5)
+    np.testing.assert_allclose(scores, np.take_along_axis(by_row, ids, 1), 1e-5, 1e-5)
     assert (np.diff(scores) <= 0).all()
 
     for where in None, {"tenant": range(1, 100)}:
@@ -68,40 +67,89 @@ def test_auto_takes_the_fastest_says_so_and_drops_the_rest(conn, monkeypatch):
         assert plan.passes == winner and str(plan).startswith(name)
         assert TwoPass.open(conn, "chunks").plan == plan
         kept = {name for (name,) in chunks.catalog(conn)}
-        assert (FULL_INDEX in kept, PREFIX_INDEX in kept) == (winner == 1, winner == 2)
+        ours = any(name.startswith(("adawidth", "0_")) for name in kept)  # a schema, a trigger
+        assert (FULL_INDEX in kept, ours) == (winner == 1, winner == 2)
         assert recall(index.search(UNSEEN[:50]).ids, exact(UNSEEN[:50])[1]) >= NEAR_TARGET
 
 
-@pytest.mark.parametrize("winner", [2, 3])
-def test_a_third_pass_is_tried_for_long_shortlists_of_large_vectors(conn, monkeypatch, winner):
-    docs, queries = embeddings(docs=1100, queries=100, dim=512)
-    chunks.create(conn, docs)
-    monkeypatch.setattr("adawidth_fast.pgvector.indexes.MAX_INDEXED_DIM", 0)
-    monkeypatch.setattr(
-        "adawidth_fast.pgvector.tuning.Tuner.milliseconds",
-        lambda self, plans: [1 + (plan.passes != winner) for plan in plans],
-    )
-    index = chunks.install(conn, passes="auto", width=16, queries=queries)
-    assert index.plan.passes == winner and "three passes" in index.plan.milliseconds
-    chunks.add(conn, queries[:1], start=5000)
-    assert index.search(queries[0]).ids[0] == 5000
-    copies = one(conn, "SELECT count(adawidth_copy) FROM chunks_embedding_prefixes")
-    assert copies == (1101 if winner == 3 else 0)
-
-
 @pytest.mark.parametrize(
-    "indexed", ["embedding vector_cosine_ops", "(embedding::halfvec(48)) halfvec_cosine_ops"]
+    "kind, indexed, metric",
+    [
+        ("vector(48)", "embedding vector_cosine_ops", "cosine"),
+        ("vector(48)", "embedding vector_l2_ops", "l2"),
+        ("vector(48)", "(embedding::halfvec(48)) halfvec_cosine_ops", "cosine"),
+        ("vector", "(embedding::halfvec(48)) halfvec_l2_ops", "l2"),
+        ("vector", "(embedding::vector(48)) vector_cosine_ops", "cosine"),
+        ("halfvec", "(embedding::vector(48)) vector_ip_ops", "ip"),
+    ],
 )
-def test_a_single_pass_reuses_the_users_index_and_leaves_it(conn, indexed):
-    chunks.create(conn)
+def test_a_single_pass_reuses_the_users_index_and_leaves_it(conn, kind, indexed, metric):
+    chunks.create(conn, DOCS[:600], kind)
     conn.execute(f"CREATE INDEX mine ON chunks USING hnsw ({indexed})")
     before = chunks.catalog(conn)
-    index = chunks.install(conn, passes=1)
+    index = chunks.install(conn, passes=1, metric=metric)
     with explained(conn) as used:
         index.search(UNSEEN[0])
-    assert "mine" in used and (FULL_INDEX,) not in chunks.catalog(conn)
+    assert "mine" in used and (FULL_INDEX,) not in chunks.catalog(conn) and not chunks.scans(conn)
     index.uninstall()
     assert chunks.catalog(conn) == before
+
+
+@pytest.mark.parametrize("mine", [True, False], ids=["the user's", "ours"])
+def test_later_indexes_never_take_the_place_of_the_measured_one(conn, mine):
+    chunks.create(conn)
+    graph = "CREATE INDEX {} ON chunks USING hnsw (embedding vector_cosine_ops) WITH (m = {})"
+    if mine:
+        conn.execute(graph.format("mine", 16))
+    index = chunks.install(conn, passes=1)
+    conn.execute("CREATE INDEX lists ON chunks USING ivfflat (embedding vector_cosine_ops)")
+    for where in None, {"tenant": range(90)}:
+        with explained(conn) as used:
+            index.search(UNSEEN[0], where=where)
+        assert ("mine" if mine else FULL_INDEX) in used and "lists" not in used
+
+    # No statement tells two graphs of one expression apart, so the weak one's rows are discarded.
+    conn.execute(graph.format("weak", 2))
+    chunks.assert_right(conn, indexed=not mine)
+    assert recall(index.search(UNSEEN[:30], where={}).ids, exact(UNSEEN[:30])[1]) >= NEAR_TARGET
+    conn.execute("DROP INDEX weak")
+    chunks.assert_right(conn, indexed=True)
+    if mine:
+        conn.execute("DROP INDEX mine; " + graph.format("mine", 2))
+        chunks.assert_right(conn, indexed=False)
+
+
+def test_install_confirms_its_index_from_the_plan(conn):
+    chunks.create(conn, DOCS[:300])
+    conn.execute("SET enable_indexscan = off; SET random_page_cost = 1e9")
+    with pytest.raises(ValueError, match=f"the planner does not use .{PREFIX_INDEX}"):
+        chunks.install(conn)
+
+
+@pytest.mark.parametrize("passes", [1, 2])
+@pytest.mark.parametrize("tuning", [True, False], ids=["queries", "none"])
+def test_l2_far_from_the_origin(conn, passes, tuning):
+    docs, queries = (DOCS * LENGTHS + 3000)[:1100], 7 * QUERIES + 3000
+    chunks.create(conn, docs)
+    index = chunks.install(
+        conn, metric="l2", passes=passes, queries=queries[:100] if tuning else None
+    )
+    found, expected = index.search(queries[400:450]), exact(queries[400:450], docs, metric="l2")
+    assert recall(found.ids, expected[1]) >= NEAR_TARGET and index.plan.ef_search < 200
+    np.testing.assert_allclose(found.scores[:, 0], expected[0][:, 0], rtol=0.2)
+    assert index.search(docs[5]).scores[0] == 0
+
+
+def test_the_crossover_follows_the_measured_times(conn, monkeypatch, measured_crossovers):
+    chunks.create(conn)
+    plans = []
+    for scan_ms in 0.5, 10, 1000:
+        monkeypatch.setattr(
+            "adawidth_fast.pgvector.tuning.Tuner.milliseconds",
+            lambda self, plans, ms=scan_ms: [1 if plan.passes else ms for plan in plans],
+        )
+        plans.append(chunks.install(conn).plan)
+    assert len(DOCS) == plans[0].exact_rows > plans[1].exact_rows > plans[2].exact_rows > 0
 
 
 @pytest.mark.parametrize("passes", [1, 2, 3])
@@ -166,8 +214,8 @@ def test_the_prefix_is_renormalised_under_cosine_only(conn, metric, scores):
     options = {"adapter": aw.Adapter.identity(3), "width": 2, "queries": None}
     index = chunks.install(conn, metric=metric, **options)
     stored = conn.execute(
-        """SELECT inner_product(adawidth_prefix, chunks_embedding_prefix('[1,0,0]'))
-        FROM chunks_embedding_prefixes ORDER BY adawidth_key"""
+        f"""SELECT inner_product(prefix, {chunks.schema(conn)}.prefix('[1,0,0]'))
+        FROM {chunks.schema(conn)}.prefixes WHERE kind = 'prefix' ORDER BY content"""
     )
     np.testing.assert_allclose([score for (score,) in stored], scores, atol=1e-3)
     assert list(index.search([1, 0, 0], 3).ids) == [1, 0, 2]
@@ -179,7 +227,7 @@ def test_sql_rotates_as_the_adapter_does(conn):
     adapter = aw.Adapter.fit(DOCS)
     index = chunks.install(conn, adapter=adapter, width=20)
     assert TwoPass.open(conn, "chunks").adapter.fingerprint == adapter.fingerprint
-    stored = one(conn, "SELECT chunks_embedding_prefix(%s)::real[]", chunks.text(UNSEEN[0]))
+    stored = one(conn, f"SELECT {chunks.schema(conn)}.prefix(%s)::real[]", chunks.text(UNSEEN[0]))
     expected = UNSEEN[0].astype(np.float64) @ adapter.matrix[:, :20]
     np.testing.assert_allclose(stored, expected / np.linalg.norm(expected), atol=1e-3)
     assert index.plan.width == 20
@@ -220,12 +268,12 @@ def test_more_dimensions_than_pgvector_indexes(conn, kind, dim):
 
 
 @pytest.mark.parametrize("passes", [1, 2, 3])
-@pytest.mark.parametrize("metric", ["cosine", "ip"])
+@pytest.mark.parametrize("metric", ["cosine", "ip", "l2"])
 def test_no_magnitude_fails_a_write(conn, metric, passes):
     chunks.create(conn, DOCS[:200])
     index = chunks.install(conn, metric=metric, passes=passes)
     chunks.add(conn, [UNSEEN[0] * 1e15, UNSEEN[1] * 1e-40, np.full(48, -3e38)], start=200)
-    assert 200 in index.search(UNSEEN[0], 2).ids
+    assert (200 in index.search(UNSEEN[0], 2).ids) == (metric != "l2") and not chunks.scans(conn)
 
 
 @pytest.mark.parametrize("scale", [1e-7, 1e7])

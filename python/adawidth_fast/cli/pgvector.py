@@ -4,14 +4,13 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import typer
 
-from .._util.checks import require
+from .._util.checks import Metric, require
 from ..adapter import Adapter
 from ..formats import read_vectors
-from .options import MetricName
 
 app = typer.Typer(help="Search a pgvector table in two passes.", no_args_is_help=True)
 
@@ -42,7 +41,7 @@ def install(
     dsn: Dsn = "",
     column: Annotated[str, typer.Option(help="The vector or halfvec column.")] = "embedding",
     key: Annotated[str, typer.Option(help="A unique, NOT NULL column to return.")] = "id",
-    metric: MetricName = MetricName.cosine,
+    metric: Annotated[str, typer.Option(help="cosine, ip or l2.")] = "cosine",
     recall: Annotated[float, _RECALL] = 0.95,
     k: Annotated[int, _K] = 10,
     queries: Queries = None,
@@ -54,6 +53,9 @@ def install(
     m: Annotated[int, typer.Option(help="HNSW's m.")] = 16,
     ef_construction: Annotated[int, typer.Option(help="HNSW's ef_construction.")] = 64,
     memory: Memory = None,
+    logged: Annotated[
+        bool, typer.Option("--logged", help="Log the prefixes even under wal_level = logical.")
+    ] = False,
 ) -> None:
     """Set up the fastest search that reaches the recall. Run it again to resume."""
     from ..pgvector import TwoPass
@@ -66,13 +68,14 @@ def install(
             table,
             column=column,
             key=key,
-            metric=metric.value,
+            metric=cast(Metric, metric),
             recall=recall,
             k=k,
             width=width,
             m=m,
             ef_construction=ef_construction,
             memory=memory,
+            logged=logged,
             **given,
         )
     print(index.plan)

@@ -3,7 +3,6 @@
 from .._util.checks import require
 
 require("psycopg", "pgvector")
-require("pgvector", "pgvector")
 
 from .plan import SearchPlan  # noqa: E402
 from .two_pass import TwoPass  # noqa: E402

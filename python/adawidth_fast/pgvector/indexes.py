@@ -1,116 +1,74 @@
-"""Builds, finds and drops the HNSW indexes."""
+"""Finds and builds the HNSW indexes, and confirms from the planner that searches use them."""
 
+import json
 import logging
+from dataclasses import replace
 
-from psycopg import sql
+import numpy as np
 
-from .plan import IndexForm, Options
-from .session import Session
+from . import statements
+from .plan import SearchPlan
+from .record import FullIndex, Record
+from .session import Session, applied
 from .survey import Survey
-from .table import Table
+from .table import literal, part_name, quoted
 
-MAX_INDEXED_DIM = 4000  # pgvector's limit for halfvec
 _MAX_FP32_DIM = 2000
 _BYTES_A_NODE = 700  # of the graph while it is built, besides the vector
+_GRAPH_IN_PLAN = """SELECT nspname, relname, concat(reloptions), pg_class.oid
+    FROM jsonb_path_query($1, 'strict $.** ? (exists(@."Order By"))') node, pg_class
+    JOIN pg_am m ON m.oid = relam JOIN pg_namespace n ON n.oid = relnamespace
+    WHERE (nspname, relname, amname) = (node ->> 'Schema', node ->> 'Index Name', 'hnsw')"""
 
 log = logging.getLogger(__package__)
 
 
-def users_index(session: Session, table: Table) -> IndexForm | None:
-    """The form of a full-width HNSW index that the user already has for this metric."""
-    found: IndexForm | None = session.value(
-        table.sql(
-            """SELECT CASE WHEN indexprs IS NULL THEN 'column' ELSE 'cast' END FROM pg_index
-            JOIN pg_class i ON i.oid = indexrelid
-            JOIN pg_opclass c ON c.oid = indclass[0]
-            JOIN pg_am m ON m.oid = opcmethod
-            JOIN pg_attribute ON attrelid = indrelid AND attname = $1
-            WHERE indrelid = {regclass} AND indisvalid AND indpred IS NULL AND amname = 'hnsw'
-                AND relname <> $2 AND opcname IN ('vector_' || $3, 'halfvec_' || $3)
-                AND (indkey[0] = attnum OR pg_get_expr(indexprs, indrelid)
-                    = format('(%I)::%s', attname, format_type(opcintype, {dim})))
-            ORDER BY opcname LIMIT 1"""
-        ),
-        table.column,
-        table.part("full_hnsw"),
-        f"{table.metric}_ops",
-    )
-    return found
+def full_width(session: Session, record: Record, found: Survey) -> FullIndex:
+    """The user's own index if the planner takes it, and otherwise one of ours."""
+    table = record.table
+    for form in "column", "halfvec", "vector":
+        if (index := _planned(session, record, form)) and index.name != table.part("old_hnsw"):
+            return index
+    # fp16 makes the index smaller and faster, but loses lengths or detail that it cannot hold.
+    least = max(0.01, float(np.linalg.norm(found.centre)) / 20)
+    halve = table.metric == "cosine" or least < found.scale < 10_000 or table.dim > _MAX_FP32_DIM
+    return build(session, record, "fp16" if halve else "fp32", found.rows, table.dim)
 
 
-def build_full(session: Session, table: Table, options: Options, found: Survey) -> IndexForm:
-    """Make sure of a full-width index, the user's own if there is one, and return its form."""
-    if form := users_index(session, table):
-        drop(session, table, "full_hnsw")
-        return form
-    column = table.sql("{column}")
-    # Halving makes the index smaller and faster, but loses lengths that fp16 cannot hold.
-    unfit = table.metric == "ip" and not 0.01 < found.scale < 10_000 and table.dim <= _MAX_FP32_DIM
-    indexed, operators = table.halved(column), "halfvec_ip_ops"
-    if table.dim_declared and (table.type == "halfvec" or unfit):
-        indexed, operators = column, f"{table.type}_{table.metric}_ops"
-    on = table.sql(
-        "{table} USING hnsw ({x} {pgv}.{operators})", x=indexed, operators=sql.Identifier(operators)
-    )
-    where = sql.SQL("true") if table.dim_declared else table.usable(column)
-    size = found.rows * (2 * table.dim + _BYTES_A_NODE)
-    _build(session, table, "full_hnsw", on, where, options, size)
-    plain = "SELECT indexprs IS NULL FROM pg_index WHERE indexrelid = $1::regclass"
-    return "column" if session.value(plain, table.quoted("full_hnsw")) else "halved"
+def build(session: Session, record: Record, form: str, rows: int, width: int) -> FullIndex:
+    """Make sure of a full-width index of this form, or of one on the "prefix"."""
+    table, n = record.table, record.table.names
+    role, schema, on, values, where = "prefix_hnsw", n.schema, n.storage, "prefix", "true"
+    if form != "prefix":  # its condition lets the column change dimension
+        role, schema, on, where = "full_hnsw", quoted(table.schema), n.table, n.has_dim
+        values = statements.indexed_values(table, form, n.column)
+    name = quoted(part_name(table.name, table.column, role))
+    options = f"m={record.options.m},ef_construction={record.options.ef_construction}"
+    if not (index := _planned(session, record, form)) or index.options != f"{{{options}}}":
+        # One may be there with other settings, or be left by an interrupted build.
+        session.concurrently("DROP INDEX", f"IF EXISTS {schema}.{name}")
+        with session.step():
+            memory = session.value("SELECT pg_size_bytes(current_setting('maintenance_work_mem'))")
+        if (size := rows * (2 * width + _BYTES_A_NODE)) > memory:
+            log.warning("a fast build needs about %d MB; pass memory=", size // 2**20 + 1)
+        log.info("building the index %s", name)
+        # Inner product on vectors that are already unit length: cosine would leave out zero ones.
+        kind = f"{'vector' if form == 'fp32' else 'halfvec'}_{table.metric.replace('cosine', 'ip')}"
+        graph = f"USING hnsw ({values} {n.pgv}.{kind}_ops) WITH ({options})"
+        session.concurrently("CREATE INDEX", f"{name} ON {on} {graph} WHERE {where}")
+        session.politely(f"COMMENT ON INDEX {schema}.{name} IS {literal(record.label)}")
+    if not (index := _planned(session, record, form)):
+        raise ValueError(f"the planner does not use {name}; turn enable_indexscan on, and retry")
+    return index
 
 
-def build_prefix(session: Session, table: Table, options: Options, rows: int, width: int) -> None:
-    # Inner product on prefixes that are already unit length: cosine would leave out zero ones.
-    on = table.sql("{prefixes} USING hnsw (adawidth_prefix {pgv}.halfvec_ip_ops)")
-    size = rows * (2 * width + _BYTES_A_NODE)
-    _build(session, table, "prefix_hnsw", on, sql.SQL("true"), options, size)
-
-
-def drop(session: Session, table: Table, part: str) -> None:
-    if _valid(session, table, part) is not None:
-        session.run(table.sql(f"DROP INDEX {_concurrently(session)} {{{part}}}"))
-
-
-def _build(
-    session: Session,
-    table: Table,
-    part: str,
-    on: sql.Composable,
-    where: sql.Composable,
-    options: Options,
-    size: int,
-) -> None:
-    built_with = "SELECT reloptions FROM pg_class WHERE oid = $1::regclass"
-    wanted = [f"m={options.m}", f"ef_construction={options.ef_construction}"]
-    if _valid(session, table, part) and session.value(built_with, table.quoted(part)) == wanted:
-        return
-    drop(session, table, part)  # built with other settings, or left by an interrupted build
-    if size > session.value("SELECT pg_size_bytes(current_setting('maintenance_work_mem'))"):
-        log.warning(
-            "the index needs about %d MB to build at full speed, more than maintenance_work_mem; "
-            "pass memory= (--memory) if the server can spare it",
-            size // 2**20 + 1,
-        )
-    log.info("building the index %s", table.part(part))
-    session.run(
-        table.sql(
-            f"CREATE INDEX {_concurrently(session)} {{name}} ON {{on}} "
-            "WITH (m = {m}, ef_construction = {ef}) WHERE {where}",
-            name=sql.Identifier(table.part(part)),
-            on=on,
-            m=options.m,
-            ef=options.ef_construction,
-            where=where,
-        )
-    )
-
-
-def _valid(session: Session, table: Table, part: str) -> bool | None:
-    """None if there is no such index."""
-    statement = "SELECT indisvalid FROM pg_index WHERE indexrelid = to_regclass($1)"
-    valid: bool | None = session.value(statement, table.quoted(part))
-    return valid
-
-
-def _concurrently(session: Session) -> str:
-    return "" if session.in_transaction else "CONCURRENTLY"
+def _planned(session: Session, record: Record, form: str) -> FullIndex | None:
+    """The HNSW index that the planner takes for a first pass of this form."""
+    plan = SearchPlan(passes=2 if form == "prefix" else 1, ef_search=40)
+    record = replace(record, index=FullIndex(record.table.names.table, form)).following(plan)
+    explain = f"EXPLAIN (FORMAT JSON, VERBOSE) SELECT * FROM {statements.first_pass(record, '10')}"
+    with session.step(undo=True):
+        session.run(f"SELECT {applied(statements.settings(record, plan.k))}")
+        explained = session.value(explain, np.ones(record.table.dim, np.float32))
+        found = session.rows(_GRAPH_IN_PLAN, json.dumps(explained))
+    return FullIndex(quoted(*found[0][:2]), form, *found[0][2:]) if found else None

@@ -1,22 +1,24 @@
-"""The steps of install, tune and uninstall. Each leaves searches right and can be run again."""
+"""The steps of install and tune. Each leaves searches right, and can be run again."""
 
 import logging
-import warnings
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from .._util.arrays import Floats
+from numpy.typing import ArrayLike
+from psycopg import errors
+
 from ..adapter import Adapter
-from . import indexes, prefixes, statements
-from .plan import MAX_EF_SEARCH, METHODS, SMALL_TABLE, Layout, SearchPlan
-from .record import Record, hand_over
+from . import indexes, prefixes, search_function, triggers
+from .installation import Installation, find_installations
+from .plan import MAX_INDEXED_DIM, SMALL_TABLE, SearchPlan
+from .record import Layout, Record, function, handover
 from .session import Session
-from .survey import Survey, choose_width, fit_adapter, survey
+from .survey import Survey, choose_rotation, survey
+from .table import Relation, literal, oid_of, part_name, quoted, unique_keys
 from .tuning import Tuner
 
-_INLINE_BYTES = 2000  # PostgreSQL moves a longer value out of its row
-_PAGE_BYTES = 8000
-_HANDICAP = 1.1  # each further pass must earn its upkeep
-
+_MAY_CREATE_SCHEMA = "SELECT has_database_privilege(current_database(), 'CREATE')"
+_NO_SCHEMA = "two passes need a schema of their own; grant this role CREATE on the database"
 log = logging.getLogger(__package__)
 
 
@@ -24,183 +26,128 @@ log = logging.getLogger(__package__)
 class Installer:
     session: Session
     record: Record
+    adapter: Adapter | None  # the user's own
 
-    def begin(self, adapter: Adapter | None) -> None:
-        """Add the settings and a search function, which scans until something faster is ready."""
-        self._check_names_free()
-        with self.session.conn.transaction():
-            self.record.create(self.session)
-            self.record.save_adapter(self.session, adapter)
-            self.activate(self.record.plan)
-
-    def resume(self, earlier: Record, adapter: Adapter | None) -> None:
-        """Take over what an earlier install left, but for prefixes that no longer fit the call."""
-        record, stored = self.record, earlier.adapter(self.session)
-        record.layout, record.plan = earlier.layout, earlier.plan
-        wanted = adapter.fingerprint if adapter else None
-        had = stored.fingerprint if stored and earlier.options.own_adapter else None
-        if record.layout and (
-            wanted != had or record.options.width not in (None, record.layout.width)
-        ):
-            self.drop_prefixes()
-        with self.session.conn.transaction():
-            if wanted != had:
-                record.save_adapter(self.session, adapter)
-            record.save(self.session)
-
-    def tune(self, queries: Floats | None, refit: bool, progress: bool | None) -> None:
-        table, options = self.record.table, self.record.options
-        found = survey(self.session, table, options.k, queries)
-        layout = self.record.layout
-        stale = layout and not self.session.value(
-            table.sql("SELECT {x}", x=prefixes.in_step(table))
-        )
-        if layout and (refit or stale or layout.rows < min(SMALL_TABLE, found.rows / 2)):
-            self.drop_prefixes()
-
-        plan = SearchPlan(k=options.k)
-        if options.passes == 0 or options.recall == 1:
-            plan = replace(plan, reason="as asked")
-        elif options.passes == "auto" and found.rows <= SMALL_TABLE:
+    def run(self, queries: ArrayLike | None, refit: bool, progress: bool | None) -> None:
+        session, table, options = self.session, self.record.table, self.record.options
+        given = None if queries is None else table.checked(queries, "queries")
+        if self.adapter and self.adapter.dim != table.dim:
+            raise ValueError(f"adapter has {self.adapter.dim} dimensions; pass one of {table.dim}")
+        self._begin()
+        with session.step():
+            found = survey(session, table, options.k, given)
+        plan = SearchPlan(k=options.k, reason="as asked")
+        if options.passes == "auto" and found.rows <= SMALL_TABLE:
             plan = replace(plan, reason=f"{found.rows} rows need no index; tune when they grow")
-        else:
-            plan = self._choose(found, self._build(found, plan, progress))
+        elif options.passes and options.recall < 1:
+            methods = self._full_width(found) + self._prefixes(found, refit, progress)
+            log.info("measuring recall and time on %d queries", len(found.queries))
+            plan = Tuner(session, self.record, found, options.recall).choose(methods)
         self.activate(plan)
-        self._drop_unused()
+        roles = ["search"] + ["follow", "schema"] * (plan.passes > 1)
+        keep = [table.part(role) for role in roles + ["adapter"] * bool(self.adapter)]
+        self._installed().remove(keep + ([self.record.index.name] if self.record.index else []))
         log.info("%s", plan)
 
     def activate(self, plan: SearchPlan) -> None:
+        self.record, name = self.record.following(plan), self.record.table.part("search")
+        create = search_function.definition(self.record, name)
+        create += handover(self.session, self.record.table, "FUNCTION", name, "EXECUTE")
+        try:
+            self.session.politely(create)
+        except errors.InvalidFunctionDefinition:  # the key has a new type
+            self.session.politely(f"DROP FUNCTION {name}; {create}")
+
+    def _installed(self) -> Installation:
         table = self.record.table
-        with self.session.conn.transaction():
-            self.session.run(statements.search_function(table, plan, table.sql("{search}")))
-            hand_over(self.session, table, "FUNCTION", "search", public="EXECUTE")
-            self.record.plan = plan
-            self.record.save(self.session)
+        relation = Relation(table.oid, table.schema, table.name)
+        found = find_installations(self.session, relation).get(table.column)
+        return found or Installation(self.session, relation, table.column, [])
 
-    def drop_prefixes(self) -> None:
-        if self.record.plan.passes > 1:
-            self.activate(SearchPlan())
+    def _begin(self) -> None:
+        """Make sure of a search function, which scans until something faster is ready."""
+        session, table, earlier = self.session, self.record.table, self._installed()
+        earlier.check_owned()
+        was = earlier.record.table if earlier.parts else table
+        # Other clients rely on what the scores and the ids mean.
+        other_key = was.key != table.key and was.key in unique_keys(session, earlier.relation)
+        if was.oid in (0, table.oid) and (other_key or was.metric != table.metric):
+            raise ValueError(f"it has key={was.key!r}, metric={was.metric!r}; uninstall first")
+        # So that nothing of the user's is ever replaced, or dropped as if it were ours.
+        names = {table.part(role) for role in ("search", "follow", "adapter", "full_hnsw")}
+        for name in names - {part.name for part in earlier.parts}:
+            if session.value("SELECT coalesce(to_regclass($1)::oid, to_regproc($1)::oid)", name):
+                raise ValueError(f"install needs the name {name}, which is taken; rename that")
+        if self.adapter:
+            name, content = table.part("adapter"), literal(self.adapter.to_bytes().hex())
+            body = f"{self.record.label}\nBEGIN RETURN {content}; END"
+            create = function(f"{name}() RETURNS text", body)
+            session.politely(create + handover(session, table, "FUNCTION", name))
+        index = earlier.part("full_hnsw")
+        if not earlier.serves(table):
+            earlier.remove(keep={*names, table.names.schema})
+            self.activate(self.record.plan)
+        elif index and index.record.legacy and not earlier.part("old_hnsw"):
+            aside = quoted(part_name(table.name, table.column, "old_hnsw"))
+            session.politely(f"ALTER INDEX {index.name} RENAME TO {aside}")
 
-        def drop() -> None:
-            prefixes.drop(self.session, self.record.table)
-            if not self.record.options.own_adapter:
-                self.record.save_adapter(self.session, None)
-            self._save_layout(None)
+    def _full_width(self, found: Survey) -> list[SearchPlan]:
+        """Build what a single pass needs, if it is in the running, and return it, untuned."""
+        record = self.record
+        if record.options.passes not in ("auto", 1) or record.table.dim > MAX_INDEXED_DIM:
+            return []
+        self.record = replace(record, index=indexes.full_width(self.session, record, found))
+        return [SearchPlan(1, record.options.k)]
 
-        self.session.politely(drop)
-
-    def uninstall(self) -> None:
-        table = self.record.table
-
-        def drop() -> None:
-            if self.record.layout:
-                prefixes.drop(self.session, table)
-            self.session.run(
-                table.sql(
-                    """DROP INDEX IF EXISTS {full_hnsw};
-                    DROP FUNCTION IF EXISTS {search}({pgv}.vector, integer, jsonb);
-                    DROP TABLE {adawidth}"""
-                )
-            )
-
-        self.session.politely(drop)
-
-    def _build(self, found: Survey, scan: SearchPlan, progress: bool | None) -> list[SearchPlan]:
-        """Build what the methods in the running need, and return them, untuned."""
-        table, options = self.record.table, self.record.options
-        plans = [scan] if options.passes == "auto" else []
-        if options.passes in ("auto", 1) and table.dim <= indexes.MAX_INDEXED_DIM:
-            form = indexes.build_full(self.session, table, options, found)
-            plans.append(replace(scan, passes=1, form=form))
+    def _prefixes(self, found: Survey, refit: bool, progress: bool | None) -> list[SearchPlan]:
+        """The same for two or three passes."""
+        session, table, options = self.session, self.record.table, self.record.options
         if options.passes == 1:
-            return plans
-        if options.passes == 3 and self.record.layout and not self.record.layout.copies:
-            self.drop_prefixes()
-        layout = self.record.layout or self._create_prefixes(found)
-        self.session.politely(lambda: prefixes.follow_forcing(self.session, table))
-        prefixes.backfill(self.session, table, layout, progress)
-        indexes.build_prefix(self.session, table, options, found.rows, layout.width)
-        prefixes.sweep(self.session, table)
-        counts = [options.passes] if options.passes != "auto" else [2, 3][: 1 + layout.copies]
-        return plans + [replace(scan, passes=count, width=layout.width) for count in counts]
+            return []
+        layout = None if refit else self._old_layout(found)
+        if not layout and not session.value(_MAY_CREATE_SCHEMA):
+            if options.passes != "auto":
+                raise PermissionError(_NO_SCHEMA)
+            log.warning(_NO_SCHEMA)
+            return []
+        layout = layout or self._new_layout(found)
+        self.record = replace(self.record, layout=layout)
+        session.politely(prefixes.privileges(session, table))
+        prefixes.backfill(session, self.record, found.rows, progress)
+        indexes.build(session, self.record, "prefix", found.rows, layout.width)
+        session.politely(prefixes.seal(table))
+        return [SearchPlan(2 + layout.copies, options.k, layout.width)]
 
-    def _create_prefixes(self, found: Survey) -> Layout:
-        table, options = self.record.table, self.record.options
-        adapter = self.record.adapter(self.session) or fit_adapter(table, found, options.width)
-        width, multiple = choose_width(table, found, adapter, options.recall, options.width)
-        # A third pass saves fetching vectors from outside their rows, given a long shortlist.
-        outside = table.dim * (2 if table.type == "halfvec" else 4) > _INLINE_BYTES
-        may_pay = outside and multiple > 3 and 2 * (table.dim + width) <= _PAGE_BYTES
-        layout = Layout(
-            width=width,
-            rotated=adapter.reflections > 0,
-            scale=found.scale,
-            copies=options.passes == 3 or (options.passes == "auto" and may_pay),
-            rows=found.rows,
-        )
+    def _old_layout(self, found: Survey) -> Layout | None:
+        """Prefixes from an earlier call, if they missed no write and suit this one."""
+        session, table, options = self.session, self.record.table, self.record.options
+        part, n = self._installed().trusted("follow"), table.names
+        if not (part and (layout := part.record.layout) and part.record.table == table):
+            return None
+        wanted = self.adapter and self.adapter.fingerprint, options.passes == 3
+        suits = (layout.adapter, layout.copies) == wanted and options.width in (None, layout.width)
+        suits &= layout.rows >= min(SMALL_TABLE, found.rows / 2)
+        sound = f"""SELECT {triggers.is_sound(table, layout, "adapter")}
+            AND {n.schema}.prefix($1) IS NOT NULL AND NOT {n.schema}.visible(NULL)
+            AND (relpersistence = 'u') = ({prefixes.must_be_unlogged(self.record)})
+            FROM pg_class WHERE oid = {oid_of(n.storage)}"""
+        with suppress(errors.ProgrammingError), session.step():
+            if suits and session.value(f"SELECT {prefixes.is_ours(part.record)}"):
+                return layout if session.value(sound, found.centre) else None
+        return None
 
-        def create() -> None:
-            prefixes.create(self.session, table, layout, adapter)
-            self.record.save_adapter(self.session, adapter)
-            self._save_layout(layout)
-
-        self.session.politely(create)
-        return layout
-
-    def _choose(self, found: Survey, methods: list[SearchPlan]) -> SearchPlan:
-        options = self.record.options
-        if not found.expected:
-            depth = 10 * options.k
-            reason = "as asked, but untuned, since the table is empty; tune when it has rows"
-            return replace(
-                methods[0], shortlist=depth, ef_search=min(depth, MAX_EF_SEARCH), reason=reason
-            )
-        log.info("measuring recall and time on %d queries", len(found.queries))
-        tuner = Tuner(self.session, self.record.table, found, options.recall)
-        plans = [plan for m in methods for plan in (tuner.calibrate(m) if m.passes else [m])]
-        timed = sorted(zip(tuner.milliseconds(plans), plans, strict=True), key=lambda t: -t[0])
-        times = {METHODS[plan.passes]: round(ms, 3) for ms, plan in timed}  # the best comes last
-        reason = "no other method was clearly faster" if options.passes == "auto" else "as asked"
-        for _, plan in sorted(timed, key=lambda t: t[0] * _HANDICAP ** t[1].passes):
-            plan = tuner.measured(plan) if plan.passes else plan
-            if plan.recall >= options.recall:
-                return replace(plan, milliseconds=times, reason=reason)
-        reason = f"as asked, but recall={options.recall} could not be confirmed"
-        warnings.warn(f"{reason}; try a larger width, or passes='auto'", stacklevel=2)
-        return replace(tuner.measured(tuner.deepest(methods[0])), reason=reason)
-
-    def _drop_unused(self) -> None:
-        table, layout, passes = self.record.table, self.record.layout, self.record.plan.passes
-        if passes != 1:
-            indexes.drop(self.session, table, "full_hnsw")
-        if layout and passes < 2:
-            self.drop_prefixes()
-        elif layout and layout.copies and passes == 2:
-            slim = replace(layout, copies=False)
-
-            def drop() -> None:
-                prefixes.drop_copies(self.session, table, slim)
-                self._save_layout(slim)
-
-            self.session.politely(drop)
-
-    def _save_layout(self, layout: Layout | None) -> None:
-        self.record.layout = layout
-        self.record.save(self.session)
-
-    def _check_names_free(self) -> None:
-        """So that nothing of the user's is ever replaced, or dropped as if it were ours."""
-        table = self.record.table
-        taken = self.session.value(
-            """SELECT name FROM (
-                SELECT relname, relnamespace FROM pg_class
-                UNION ALL SELECT proname, pronamespace FROM pg_proc
-            ) taken(name, schema) JOIN pg_namespace n ON n.oid = schema
-            WHERE nspname = $1 AND name = ANY($2::name[])""",
-            table.schema,
-            table.parts,
-        )
-        if taken:
-            raise ValueError(
-                f"install needs the name {taken!r}, which is taken; rename that object"
-            )
+    def _new_layout(self, found: Survey) -> Layout:
+        session, table, options = self.session, self.record.table, self.record.options
+        session.politely(f"DROP FUNCTION IF EXISTS {table.part('follow')} CASCADE")
+        session.politely(f"DROP SCHEMA IF EXISTS {table.names.schema} CASCADE")
+        given = self.adapter.fingerprint if self.adapter else None
+        with session.step():
+            adapter, width = choose_rotation(table, found, options, self.adapter)
+            layout = Layout(width, options.passes == 3, found.rows, given)
+            prefixes.create(session, self.record, layout)
+            prefixes.rotate_by(session, table, adapter, width, found)
+            session.run(prefixes.privileges(session, table))
+        # This also outwaits every snapshot that cannot see the adapter, which the triggers read.
+        notes = f"ON {table.names.storage} (kind) WHERE kind <> 'prefix'"
+        session.concurrently("CREATE INDEX", notes)
+        return triggers.create(session, self.record, layout)

@@ -1,272 +1,183 @@
-"""The table of prefixes beside the user's, and the triggers and backfill that fill it.
+"""The table of prefixes: how it is made, who may read it, and how it is filled.
 
-A prefix column would mean updating every row: that fires the user's triggers, bloats the table and
-its indexes, and changes what SELECT * and COPY expect.
+A prefix gives its vector away, so it must be visible only with its row. But pg_dump fails on a
+table that has row-level security, or that it may not read. Hence two tables in one:
+
+- `prefixes` is partitioned. It has the policy, and pg_dump reads no rows from such a table.
+- `storage`, its only partition, can be read in just one column, `kind`. The others are generated,
+  from a setting that `put` fills, and pg_dump leaves generated columns out.
+
+A "prefix" has its row's key as `content`. The other kinds are notes, which vanish along with them:
+the "adapter", the "centre", the "seal" that ends the backfill, and a "gap" for a missed write.
 """
 
-from functools import partial
-from typing import Any
-
 import numpy as np
-from pgvector import HalfVector
-from psycopg import sql
 from tqdm.auto import tqdm
 
 from ..adapter import Adapter
-from .plan import Layout
-from .record import hand_over
+from .record import Layout, Record, function, handover
 from .session import Session
-from .table import Table
+from .survey import Survey
+from .table import Table, literal, oid_of
 
 _BATCH_ROWS = 1000
-_EVENTS = {
-    "write": "INSERT OR DELETE ON {table} FOR EACH ROW",
-    # Not UPDATE OF, which misses changes made by BEFORE triggers.
-    "update": """UPDATE ON {table} FOR EACH ROW WHEN ((OLD.{key} {equals} NEW.{key}
-        AND OLD.{column} OPERATOR({pgv}.=) NEW.{column}) IS NOT TRUE)""",
-    "truncate": "TRUNCATE ON {table}",
-}
+_OWN_PATH = "SET search_path = pg_catalog, pg_temp"
 
 
-def create(session: Session, table: Table, layout: Layout, adapter: Adapter) -> None:
-    """From this transaction's commit on, every write keeps its row's prefix."""
-    session.run(table.sql("LOCK {table} IN SHARE ROW EXCLUSIVE MODE"))
-    session.run(
-        table.sql(
-            """CREATE TABLE {prefixes} WITH (toast_tuple_target = 8160) AS
-                SELECT {key} AS adawidth_key, NULL::{pgv}.halfvec({width}) AS adawidth_prefix,
-                    NULL::{pgv}.halfvec AS adawidth_copy
-                FROM {table} WITH NO DATA;
-            ALTER TABLE {prefixes} ADD PRIMARY KEY (adawidth_key), ENABLE ROW LEVEL SECURITY;
-            -- A prefix gives its vector away, so it is visible only with its row. Naming the two
-            -- columns has their privileges checked even where the first test settles the matter.
-            CREATE POLICY readers ON {prefixes} FOR SELECT USING (
-                (SELECT NOT row_security_active({regclass})) OR EXISTS (
-                    SELECT FROM {table} WHERE {row_key} {equals} {prefixes}.adawidth_key
-                        AND {row_vector} IS NOT NULL OFFSET 0
-                )
-            )""",
-            width=layout.width,
-        )
-    )
-    hand_over(session, table, "TABLE", "prefixes", public="SELECT")
-    if layout.rotated:
-        _create_basis(session, table, adapter, layout.width)
-    _create_prefix_function(session, table, layout)
-    _create_triggers(session, table, layout)
-    follow_forcing(session, table)
+def put(table: Table, rows: str) -> str:
+    """Insert `rows`, a query of text arrays: kind, content, prefix, basis and copy."""
+    return f"""INSERT INTO {table.names.storage}
+        SELECT (set_config('adawidth.row', fields::text, true)::text[])[1]
+        FROM ({rows}) staged(fields) RETURNING set_config('adawidth.row', '', true)"""
 
 
-def in_step(table: Table) -> sql.Composed:
-    """True unless the triggers were ever disabled, or the table is another by the same name."""
-    # A plain ENABLE TRIGGER does not restore our ALWAYS, which shows that writes may be missing.
-    return table.sql(
-        """({count} = (SELECT pg_catalog.count(*) FROM pg_catalog.pg_trigger
-            WHERE tgrelid = {regclass} AND tgenabled = 'A' AND tgname IN ({names})))""",
-        count=len(_EVENTS),
-        names=sql.SQL(", ").join(sql.Literal(_trigger_name(table, event)) for event in _EVENTS),
-    )
+def fields(record: Record, key: str, vector: str) -> str:
+    copy = halved(record.table, vector) if record.layout and record.layout.copies else "NULL"
+    prefix = f"{record.table.names.schema}.prefix({vector}::{record.table.names.pgv}.vector)"
+    return f"ARRAY['prefix', {key}::text, {prefix}::text, NULL, {copy}::text]"
 
 
-def _trigger_name(table: Table, event: str) -> str:
-    # Triggers fire in name order. Ours go first, as others may rewrite the row.
-    return "0_" + table.part(event)
+def halved(table: Table, x: str) -> str:
+    """`x` as a halfvec that ranks alike. No value, of either type, fails a write."""
+    pgv, dim = table.names.pgv, table.dim
+    if table.metric == "cosine":
+        return f"({pgv}.l2_normalize({pgv}.subvector({x}, 1, {dim}))::{pgv}.halfvec({dim}))"
+    longest = f"pg_catalog.array_fill(65000, ARRAY[{dim}])::{pgv}.halfvec"
+    return f"""(CASE WHEN {pgv}.inner_product({x}, {x}) < 4.2e9 THEN {x}
+        ELSE {pgv}.l2_normalize({x}) OPERATOR({pgv}.*) {longest} END::{pgv}.halfvec({dim}))"""
 
 
-def follow_forcing(session: Session, table: Table) -> None:
-    """If the table's policies bind even its owner, hide the prefixes from the owner too."""
-    forced, ours, owner = session.rows(
-        """SELECT t.relforcerowsecurity, p.relforcerowsecurity, pg_get_userbyid(p.relowner)
-        FROM pg_class t, pg_class p WHERE t.oid = $1::regclass AND p.oid = $2::regclass""",
-        table.quoted("table"),
-        table.quoted("prefixes"),
-    )[0]
-    if forced == ours:
-        return
-    change = (
-        "ALTER TABLE {prefixes} NO FORCE ROW LEVEL SECURITY; DROP POLICY triggers ON {prefixes}"
-    )
-    if forced:
-        change = """ALTER TABLE {prefixes} FORCE ROW LEVEL SECURITY;
-            CREATE POLICY triggers ON {prefixes} TO {owner} USING (pg_trigger_depth() > 0)"""
-    session.run(table.sql(change, owner=sql.Identifier(owner)))
+def note(table: Table, kind: str, value: str = "content") -> str:
+    """Restored rows have no content, and do not count."""
+    return f"SELECT {value} FROM {table.names.prefixes} WHERE kind = '{kind}' AND content <> ''"
 
 
-def drop(session: Session, table: Table) -> None:
-    # CASCADE takes the triggers, whatever their table is called by now.
-    session.run(
-        table.sql(
-            """DROP FUNCTION IF EXISTS {sync}() CASCADE;
-            DROP FUNCTION IF EXISTS {prefix}({pgv}.vector, boolean), {basis}();
-            DROP TABLE IF EXISTS {prefixes};
-            UPDATE {adawidth} SET basis = NULL, basis_id = NULL"""
-        )
-    )
+def is_ours(record: Record) -> str:
+    """False if the table is missing or restored, or another's. Test this before touching it."""
+    now = oid_of(record.table.names.prefixes)
+    return f"{now} IS NOT DISTINCT FROM {record.layout.oid:d}::oid" if record.layout else "true"
 
 
-def drop_copies(session: Session, table: Table, layout: Layout) -> None:
-    """Stop keeping whole vectors. `layout` is the new one."""
-    session.run(
-        table.sql(
-            """LOCK {table} IN SHARE ROW EXCLUSIVE MODE;
-            ALTER TABLE {prefixes} DROP adawidth_copy, ADD adawidth_copy {pgv}.halfvec"""
-        )
-    )
-    _create_trigger_function(session, table, layout)
+def must_be_unlogged(record: Record) -> str:
+    """A publication of all tables would otherwise stall any subscriber that lacks ours."""
+    return f"""SELECT EXISTS (SELECT FROM pg_publication WHERE puballtables)
+        OR current_setting('wal_level') = 'logical' AND NOT {record.options.logged}"""
 
 
-def backfill(session: Session, table: Table, layout: Layout, progress: bool | None) -> None:
-    """Give a prefix to each row that has none, in batches that commit one by one.
+def create(session: Session, record: Record, layout: Layout) -> None:
+    """An empty table. It depends on nothing of the user's, whose DDL would then be refused."""
+    table, n, follow = record.table, record.table.names, record.table.part("follow")
+    # Whoever may run the triggers' function is the table's writer. It gets its body later.
+    session.run(function(f"{follow}() RETURNS trigger", f"{record.label}\nBEGIN END"))
+    follow_oid = session.value("SELECT $1::regproc::oid", follow)
+    writer = f"pg_catalog.has_function_privilege({follow_oid}::oid, 'EXECUTE')"
+    reader = f"{n.oid_now} = {n.oid}"
+    for number in table.column_number, table.key_number:
+        reader += f" AND has_column_privilege({n.oid}, {number}::int2, 'SELECT')"
+    staged = f"""BEGIN RETURN CASE WHEN {writer} THEN
+        (nullif(pg_catalog.current_setting('adawidth.row', true), '')::text[])[field] END; END"""
+    visible = f"BEGIN PERFORM FROM {n.table} WHERE {n.row_key} {n.equals} $1::{n.key_type};"
+    visible += "RETURN FOUND; END"
+    half, field = f"{n.pgv}.halfvec", f"{n.schema}.staged(kind, "
+    columns = f"""content text GENERATED ALWAYS AS ({field} 2)) STORED,
+        prefix {half}({layout.width}) GENERATED ALWAYS AS ({field} 3)::{half}) STORED,
+        basis {half}[] GENERATED ALWAYS AS (string_to_array({field} 4), ';')::{half}[]) STORED,
+        copy {half} GENERATED ALWAYS AS ({field} 5)::{half}) STORED"""
+    session.run(f"""CREATE SCHEMA {n.schema};
+        COMMENT ON SCHEMA {n.schema} IS {literal(record.label)};
+        {function(f"{n.schema}.staged(kind text, field int) RETURNS text IMMUTABLE", staged)}
+        {function(f"{n.schema}.visible(text) RETURNS bool STABLE", visible)}
+        CREATE TABLE {n.prefixes} (kind text, {columns}) PARTITION BY LIST (kind);
+        ALTER TABLE {n.prefixes} ALTER content SET STORAGE EXTERNAL,
+            ALTER basis SET STORAGE EXTERNAL, ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
+        CREATE {"UNLOGGED" if session.value(must_be_unlogged(record)) else ""} TABLE {n.storage}
+            PARTITION OF {n.prefixes} DEFAULT WITH (toast_tuple_target = 8160);
+        CREATE INDEX ON {n.storage} USING hash (content);
+        CREATE POLICY readers ON {n.prefixes} USING (
+            (SELECT CASE WHEN pg_trigger_depth() > 0 AND {writer} THEN true
+                ELSE {reader} AND NOT row_security_active({n.oid}) END)
+            OR (SELECT {reader}) AND (kind <> 'prefix' OR {n.schema}.visible(content)))""")
 
-    The triggers overwrite and this never does, so a concurrent write wins in either order.
-    """
-    template = """WITH adawidth_batch AS (
-            SELECT {key} AS key, {column} AS vector FROM {table}
-            WHERE {start} ORDER BY {key} LIMIT {rows}
-        ), added AS (
-            INSERT INTO {prefixes} SELECT key, {values} FROM adawidth_batch
-            WHERE {usable} AND NOT EXISTS (
-                SELECT FROM {prefixes} WHERE adawidth_key {equals} key OFFSET 0
-            ) ON CONFLICT DO NOTHING
-        )
-        SELECT b.key::text, count(*) OVER () FROM adawidth_batch b ORDER BY b.key DESC LIMIT 1"""
-    vector = sql.SQL("vector")
-    parts = {"values": _values(table, layout, vector), "usable": table.usable(vector)}
-    total = session.value(table.sql("SELECT count(*) FROM {table}"))
+
+def rotate_by(session: Session, table: Table, adapter: Adapter, width: int, found: Survey) -> None:
+    """Store the adapter, and define prefix(x), which rotates as it does."""
+    n, pgv, basis = table.names, table.names.pgv, ""
+    coordinate = f"unnest({pgv}.subvector(unit, 1, {width})::real[])"
+    if adapter.reflections:
+        # In blocks, since adapter.matrix would take a gigabyte at 16,000 dimensions.
+        blocks = (np.eye(256, table.dim, start, np.float32) for start in range(0, table.dim, 256))
+        columns = np.vstack([adapter.transform(block, width) for block in blocks])[: table.dim].T
+        basis = ";".join(map(str, columns.astype(float).round(7).tolist()))
+        coordinate = f"{pgv}.inner_product(unnest({n.schema}.basis()), unit)"
+    notes = "VALUES (ARRAY['adapter', $1, NULL, $2]), (ARRAY['centre', $3::text])"
+    session.run(put(table, notes), adapter.to_bytes().hex(), basis, found.centre)
+    # Being IMMUTABLE, these are read once a session and folded into the plan. That holds because a
+    # new adapter gets new functions. STRICT makes them fail, rather than fold in a NULL.
+    for name, kind, value, result in [
+        ("basis", "adapter", "ARRAY(SELECT unnest(basis))", "halfvec[]"),
+        ("centre", "centre", "content", "vector"),
+    ]:
+        read = f"BEGIN {note(table, kind, value)} INTO STRICT value; END"
+        signature = f"{n.schema}.{name}(OUT value {pgv}.{result}) IMMUTABLE {_OWN_PATH}"
+        session.run(function(signature, read))
+    # Working on the unit vector keeps every step within fp16, so no row can overflow.
+    length = f"least({pgv}.vector_norm(x) / {found.scale}::float8, 60000)"
+    result = {
+        "cosine": f"{pgv}.l2_normalize(ARRAY(SELECT {coordinate})::{pgv}.vector)",
+        "ip": f"ARRAY(SELECT {coordinate} * (SELECT CASE WHEN is_query THEN 1 ELSE {length} END))",
+        "l2": f"ARRAY(SELECT {coordinate} * (SELECT {length}))",
+    }[table.metric]
+    centred = f"x := x OPERATOR({pgv}.-) {n.schema}.centre();" * (table.metric == "l2")
+    body = f"""DECLARE unit {pgv}.halfvec;
+        BEGIN {centred} unit := {pgv}.l2_normalize(x); RETURN {result}::{pgv}.halfvec; END"""
+    signature = f"""{n.schema}.prefix(x {pgv}.vector, is_query bool DEFAULT false) RETURNS
+        {pgv}.halfvec STABLE STRICT SET plan_cache_mode = force_generic_plan {_OWN_PATH}"""
+    session.run(function(signature, body))
+
+
+def privileges(session: Session, table: Table) -> str:
+    n, facts = table.names, "SELECT relowner::regrole, relrowsecurity FROM pg_class WHERE oid = $1"
+    owner, secured = session.rows(facts, table.oid)[0]
+    grants = [("SCHEMA", n.schema, "USAGE"), ("FUNCTION", table.part("follow"), "")]
+    functions = "SELECT oid::regproc FROM pg_proc WHERE pronamespace = $1::regnamespace"
+    grants += [("FUNCTION", name, "EXECUTE") for (name,) in session.rows(functions, n.schema)]
+    # pg_dump needs a privilege on the whole table to lock it. What others insert comes out empty.
+    grants += [("TABLE", n.prefixes, "SELECT"), ("TABLE", n.storage, "SELECT (kind), INSERT")]
+    # Only row-level security keeps out pg_read_all_data, whose dumps it has then stopped already.
+    return f"""{" ".join(handover(session, table, *grant) for grant in grants)}
+        REVOKE SELECT ON {n.storage} FROM {owner};
+        ALTER TABLE {n.storage} {"ENABLE" if secured else "DISABLE"} ROW LEVEL SECURITY"""
+
+
+def backfill(session: Session, record: Record, rows: int, progress: bool | None) -> None:
+    """Give a prefix to each row that has none. No key is unique here, so no writer is held up."""
+    table, n, start, count = record.table, record.table.names, "true", _BATCH_ROWS
+    missing = f"""SELECT {fields(record, "key", "vector")} FROM batch WHERE NOT EXISTS (
+        SELECT FROM {n.prefixes} WHERE content = key::text COLLATE "default" AND kind = 'prefix'
+        OFFSET 0)"""
     hidden = None if progress is None else not progress
-    with tqdm(total=total, desc="prefixes", unit=" rows", disable=hidden) as bar:
-        start: Any = sql.SQL("true")
-        while True:
-            statement = table.sql(template, start=start, rows=_BATCH_ROWS, **parts)
-            batch = session.politely(partial(session.rows, statement))
-            for last, count in batch:
-                start = table.sql("{key} {after} {last}::{key_type}", last=last)
-                bar.update(count)
-            if not batch or batch[0][1] < _BATCH_ROWS:
-                return
+    with tqdm(total=rows, desc="prefixes", unit=" rows", disable=hidden) as bar:
+        while count == _BATCH_ROWS:
+            with session.step(enable_seqscan="off", jit="off"):
+                batch = session.rows(f"""WITH batch(key, vector) AS (
+                    SELECT {n.row_key}, {n.row_vector} FROM {n.table} WHERE {start} AND {n.usable}
+                    ORDER BY 1 LIMIT {_BATCH_ROWS}
+                ), added AS ({put(table, missing)})
+                SELECT b.key::text, count(*) OVER () FROM batch b ORDER BY b.key DESC LIMIT 1""")
+            last, count = batch[0] if batch else (None, 0)
+            start = f"{n.row_key} OPERATOR({n.operators}.>) {literal(last)}::{n.key_type}"
+            bar.update(count)
 
 
-def sweep(session: Session, table: Table) -> None:
-    """Remove the prefixes of rows that went while a batch of the backfill was reading them."""
-    # By ctid, which spares a prefix that a writer renews meanwhile.
-    statement = table.sql(
-        """DELETE FROM {prefixes} WHERE ctid = ANY(ARRAY(
-            SELECT ctid FROM {prefixes} WHERE NOT EXISTS (
-                SELECT FROM {table} WHERE {row_key} {equals} adawidth_key AND {usable}
-            )
-        ))""",
-        usable=table.usable(table.sql("{row_vector}")),
-    )
-    session.politely(partial(session.run, statement))
-    session.run(table.sql("ANALYZE {prefixes}"))
-
-
-def _values(table: Table, layout: Layout, vector: sql.Composable) -> sql.Composed:
-    copy = table.halved(vector) if layout.copies else sql.SQL("NULL")
-    return table.sql("{prefix}({x}::{pgv}.vector), {copy}", x=vector, copy=copy)
-
-
-def _create_basis(session: Session, table: Table, adapter: Adapter, width: int) -> None:
-    # In blocks, since adapter.matrix would take a gigabyte at 16,000 dimensions.
-    blocks = (np.eye(256, table.dim, start, np.float32) for start in range(0, table.dim, 256))
-    columns = np.vstack([adapter.transform(block, width) for block in blocks])[: table.dim].T
-    identity = f"{adapter.fingerprint}:{width}"
-    session.run(
-        table.sql("UPDATE {adawidth} SET basis = $1::text[]::{pgv}.halfvec[], basis_id = $2"),
-        [HalfVector(column).to_text() for column in columns],
-        identity,
-    )
-    # Being IMMUTABLE, it is read once a session and folded into the plan. That holds because a new
-    # basis gets a new function. It fails rather than fold in NULL, or what an old snapshot sees.
-    body = table.sql(
-        """DECLARE directions {pgv}.halfvec[] := (
-            SELECT ARRAY(SELECT unnest(basis)) FROM {adawidth} WHERE basis_id = {id}
-        );
-        BEGIN
-            IF directions IS NOT NULL THEN RETURN directions; END IF;
-            PERFORM {row_vector} FROM {table} LIMIT 0;
-            RAISE serialization_failure USING
-                MESSAGE = 'the adapter was installed after this transaction began; retry it';
-        END""",
-        id=identity,
-    )
-    _create_function(session, table, "basis", "() RETURNS {pgv}.halfvec[] IMMUTABLE", body)
-
-
-def _create_prefix_function(session: Session, table: Table, layout: Layout) -> None:
-    # Working on the unit vector keeps every step within fp16, so no row can fail its write.
-    coordinate = "unnest({pgv}.subvector(unit, 1, {width})::real[])"
-    if layout.rotated:
-        coordinate = "{pgv}.inner_product(unnest({basis}()), unit)"
-    if table.metric == "ip":
-        length = """(SELECT CASE WHEN is_query THEN 1
-            ELSE least({pgv}.vector_norm(x) / {scale}::float8, 60000) END)"""
-        result = f"ARRAY(SELECT {coordinate} * {length})::{{pgv}}.halfvec"
-    elif layout.rotated:
-        result = f"{{pgv}}.l2_normalize(ARRAY(SELECT {coordinate})::{{pgv}}.vector)"
-    else:
-        result = "{pgv}.l2_normalize({pgv}.subvector(x, 1, {width}))"
-    body = table.sql(
-        "DECLARE unit {pgv}.halfvec := {pgv}.l2_normalize(x); BEGIN RETURN " + result + "; END",
-        width=layout.width,
-        scale=layout.scale,
-    )
-    signature = """(x {pgv}.vector, is_query boolean DEFAULT false) RETURNS {pgv}.halfvec
-        STABLE STRICT SET plan_cache_mode = force_generic_plan"""
-    _create_function(session, table, "prefix", signature, body)
-
-
-def _create_trigger_function(session: Session, table: Table, layout: Layout) -> None:
-    new = table.sql("NEW.{column}")
-    body = table.sql(
-        """BEGIN
-            IF TG_OP = 'TRUNCATE' THEN
-                TRUNCATE {prefixes};
-                RETURN NULL;
-            END IF;
-            IF TG_OP <> 'INSERT' AND (OLD.{key} {equals} NEW.{key} AND {usable}) IS NOT TRUE THEN
-                DELETE FROM {prefixes} WHERE adawidth_key {equals} OLD.{key};
-            END IF;
-            IF {usable} THEN
-                INSERT INTO {prefixes} VALUES (NEW.{key}, {values})
-                ON CONFLICT (adawidth_key) DO UPDATE SET
-                    adawidth_prefix = excluded.adawidth_prefix,
-                    adawidth_copy = excluded.adawidth_copy;
-            END IF;
-            RETURN NULL;
-        END""",
-        usable=table.usable(new),
-        values=_values(table, layout, new),
-    )
-    # It runs as the owner, so writers need no grant; nobody else may attach it to a table.
-    _create_function(session, table, "sync", "() RETURNS trigger SECURITY DEFINER", body, public="")
-
-
-def _create_triggers(session: Session, table: Table, layout: Layout) -> None:
-    _create_trigger_function(session, table, layout)
-    for name, event in _EVENTS.items():
-        session.run(
-            table.sql(
-                "CREATE TRIGGER {name} AFTER " + event + " EXECUTE FUNCTION {sync}(); "
-                "ALTER TABLE {table} ENABLE ALWAYS TRIGGER {name}",
-                name=sql.Identifier(_trigger_name(table, name)),
-            )
-        )
-
-
-def _create_function(
-    session: Session,
-    table: Table,
-    part: str,
-    signature: str,
-    body: sql.Composed,
-    public: str = "EXECUTE",
-) -> None:
-    session.run(
-        table.sql(
-            f"CREATE OR REPLACE FUNCTION {{{part}}}{signature} "
-            "LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS {body}",
-            body=body.as_string(),
-        )
-    )
-    hand_over(session, table, "FUNCTION", part, public)
+def seal(table: Table) -> str:
+    """Remove what the backfill added for rows that changed as it read them, and allow searches."""
+    n = table.names
+    sealed = f"SELECT ARRAY['seal', 'filled'] WHERE NOT EXISTS ({note(table, 'seal')})"
+    return f"""DELETE FROM {n.prefixes} WHERE ctid = ANY(ARRAY(SELECT place FROM (
+        SELECT place, key, row_number() OVER (PARTITION BY content ORDER BY CASE WHEN twins > 1
+            THEN prefix OPERATOR({n.pgv}.<->) {n.schema}.prefix(x::{n.pgv}.vector) END) AS rank
+        FROM (SELECT ctid AS place, content, prefix, count(*) OVER (PARTITION BY content) AS twins
+            FROM {n.prefixes} WHERE kind = 'prefix') stored
+        LEFT JOIN (SELECT {n.key}, {n.column} FROM {n.table} WHERE {n.usable}) present(key, x)
+            ON key {n.equals} content::{n.key_type}
+    ) ranked WHERE key IS NULL OR rank > 1)); {put(table, sealed)}; ANALYZE {n.prefixes}"""

@@ -1,126 +1,82 @@
-"""The one-row table that holds an installation's settings and adapter."""
-
-from __future__ import annotations
+"""An installation's settings. Each of its objects bears them as a label, so they need no table."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
+from typing import NamedTuple
 
-from psycopg import errors, sql
-
-from ..adapter import Adapter
-from .plan import Layout, Options, SearchPlan
+from .plan import Options, SearchPlan
 from .session import Session
-from .table import Relation, Table
+from .table import Table, literal
 
-_FORMAT = 1
-_MARK = "Settings of adawidth_fast.pgvector. Remove with `adawidth pgvector uninstall`."
+MARK = "-- adawidth_fast.pgvector 2 "  # the number is the format
 
 
-@dataclass
+class FullIndex(NamedTuple):
+    name: str  # quoted
+    form: str  # what it holds; see statements.indexed_values
+    options: str = ""
+    oid: int = 0
+
+
+class Layout(NamedTuple):
+    """What the table of prefixes holds."""
+
+    width: int
+    copies: bool  # whether it also holds each whole vector, inline, for a third pass
+    rows: int  # of the user's table when the adapter and the width were chosen
+    adapter: str | None  # the fingerprint of the user's own
+    oid: int = 0  # which a restore changes
+    in_step: str = "false"  # SQL that is true while the triggers can have missed no write
+
+
+@dataclass(frozen=True)
 class Record:
     table: Table
-    options: Options
-    layout: Layout | None = None
+    options: Options = field(default_factory=Options)
     plan: SearchPlan = field(default_factory=SearchPlan)
+    layout: Layout | None = None
+    index: FullIndex | None = None
+    legacy: bool = False  # whether it is of format 1
 
-    def create(self, session: Session) -> None:
-        session.run(
-            self.table.sql(
-                """CREATE TABLE {adawidth} (
-                    source regclass PRIMARY KEY, settings text, adapter bytea,
-                    basis {pgv}.halfvec[], basis_id text
-                );
-                ALTER TABLE {adawidth} ALTER adapter SET STORAGE EXTERNAL,
-                    ALTER basis SET STORAGE EXTERNAL, ENABLE ROW LEVEL SECURITY;
-                CREATE POLICY readers ON {adawidth} FOR SELECT
-                    USING (has_column_privilege(source, {name}, 'SELECT'));
-                COMMENT ON TABLE {adawidth} IS {mark};
-                INSERT INTO {adawidth} (source) VALUES ({regclass})""",
-                name=self.table.column,
-                mark=_MARK,
-            )
-        )
-        hand_over(session, self.table, "TABLE", "adawidth", public="SELECT")
+    @classmethod
+    def parse(cls, label: str) -> "Record":
+        table, options, plan, layout, index, _ = json.loads(label.removeprefix(MARK)).values()
+        built = layout and Layout(*layout), index and FullIndex(*index)
+        return cls(Table(**table), Options(*options), SearchPlan(**plan), *built)
 
-    def save(self, session: Session) -> None:
-        settings = json.dumps({"format": _FORMAT, **asdict(self)})
-        session.run(self.table.sql("UPDATE {adawidth} SET settings = $1"), settings)
+    @property
+    def label(self) -> str:
+        """One line, which is an SQL comment."""
+        return MARK + json.dumps(asdict(self))
 
-    def reload(self, session: Session) -> Record:
-        try:
-            settings = session.value(self.table.sql("SELECT settings FROM {adawidth}"))
-        except errors.UndefinedTable as error:
-            raise ValueError("this search has been uninstalled; run TwoPass.install") from error
-        if settings is None:
-            raise PermissionError(f"this role may not read {self.table.column!r}; grant it SELECT")
-        return _parse(settings)
-
-    def save_adapter(self, session: Session, adapter: Adapter | None) -> None:
-        content = adapter and adapter.to_bytes()
-        session.run(self.table.sql("UPDATE {adawidth} SET adapter = $1"), content)
-
-    def adapter(self, session: Session) -> Adapter | None:
-        content = session.value(self.table.sql("SELECT adapter FROM {adawidth}"))
-        return None if content is None else Adapter.from_bytes(content, self.table.part("adawidth"))
+    def following(self, plan: SearchPlan) -> "Record":
+        """With that plan, and no index or prefixes that it has no use for."""
+        index = self.index if plan.passes == 1 else None
+        layout = self.layout if plan.passes > 1 else None
+        return replace(self, plan=plan, index=index, layout=layout)
 
 
-def find_records(session: Session, relation: Relation, *, dropped: bool = False) -> list[Record]:
-    """The installations on a table, even a renamed one; or those that dropped tables left."""
-    # Only the table's owner is trusted: anyone else could plant functions for us to call.
-    candidates = session.rows(
-        """SELECT c.relname FROM pg_catalog.pg_class c
-        JOIN pg_catalog.pg_class t ON t.relnamespace = c.relnamespace AND t.relowner = c.relowner
-        JOIN pg_catalog.pg_description d ON d.objoid = c.oid
-        WHERE t.oid = $1 AND d.description = $2 AND c.relkind = 'r'""",
-        relation.oid,
-        _MARK,
-    )
-    statement = sql.SQL(
-        """SELECT settings FROM {} LEFT JOIN pg_catalog.pg_class c ON c.oid = source::oid
-        WHERE c.oid IS NOT DISTINCT FROM $1::oid"""
-    )
-    source = None if dropped else relation.oid
-    return [
-        _parse(settings)
-        for (name,) in candidates
-        for (settings,) in session.rows(
-            statement.format(sql.Identifier(relation.schema, name)), source
-        )
-    ]
+class Part(NamedTuple):
+    """An object that install made."""
+
+    role: str  # see Table.part
+    kind: str  # FUNCTION, INDEX, SCHEMA or TABLE
+    name: str  # quoted
+    owner: str
+    record: Record
 
 
-def hand_over(session: Session, table: Table, kind: str, part: str, public: str = "") -> None:
-    """Give a new TABLE or FUNCTION to the table's owner, with no grant but `public` to PUBLIC."""
-    acl = {
-        "TABLE": "SELECT relacl FROM pg_class WHERE oid = $1::regclass",
-        "FUNCTION": "SELECT proacl FROM pg_proc WHERE oid = $1::regproc",
-    }[kind]
-    owner = session.value(
-        table.sql("SELECT pg_get_userbyid(relowner) FROM pg_class WHERE oid = {regclass}")
-    )
-    target = table.sql(f"{kind} {{{part}}}")
-    session.run(sql.SQL("ALTER {} OWNER TO {}").format(target, sql.Identifier(owner)))
-    # ALTER DEFAULT PRIVILEGES may have let other roles truncate the table or attach the function.
-    grantees = session.rows(
-        f"SELECT DISTINCT rolname FROM aclexplode(({acl})) JOIN pg_roles r ON r.oid = grantee",
-        table.quoted(part),
-    )
-    others = [sql.SQL("PUBLIC"), *(sql.Identifier(role) for (role,) in grantees if role != owner)]
-    session.run(sql.SQL("REVOKE ALL ON {} FROM {}").format(target, sql.SQL(", ").join(others)))
-    if public:
-        session.run(sql.SQL("GRANT {} ON {} TO PUBLIC").format(sql.SQL(public), target))
+def function(signature: str, body: str) -> str:
+    return f"CREATE OR REPLACE FUNCTION {signature} LANGUAGE plpgsql AS {literal(body)};"
 
 
-def _parse(settings: str) -> Record:
-    found = json.loads(settings)
-    if found["format"] != _FORMAT:
-        raise ValueError(
-            f"this installation has format {found['format']}, and this version reads {_FORMAT}; "
-            "upgrade adawidth_fast"
-        )
-    return Record(
-        Table(**found["table"]),
-        Options(**found["options"]),
-        found["layout"] and Layout(**found["layout"]),
-        SearchPlan(**found["plan"]),
-    )
+def handover(session: Session, table: Table, kind: str, name: str, public: str = "") -> str:
+    """Statements that give an object to the table's owner, and only `public` to anyone else."""
+    # ALTER DEFAULT PRIVILEGES may let other roles read a new table, or attach a new function.
+    roles = """SELECT relowner::regrole::text, ARRAY(SELECT DISTINCT grantee::regrole::text
+        FROM pg_default_acl, aclexplode(defaclacl) WHERE grantee NOT IN (0, relowner)
+    ) FROM pg_class WHERE oid = $1"""
+    owner, others = session.rows(roles, table.oid)[0]
+    grant = f"GRANT {public} ON {kind} {name} TO PUBLIC;" if public else ""
+    return f"""ALTER {kind} {name} OWNER TO {owner};
+        REVOKE ALL ON {kind} {name} FROM {", ".join(["PUBLIC", *others])}; {grant}"""

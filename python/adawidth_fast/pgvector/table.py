@@ -1,25 +1,26 @@
-"""The user's table, and the quoted names that every statement is composed from."""
+"""The user's table. Statements are f-strings of its `names`, which are all quoted here."""
 
-from __future__ import annotations
-
-import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from hashlib import sha256
 from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import ArrayLike
 from psycopg import sql
-from psycopg.sql import Composable, Composed
 
+from .._util.arrays import Floats, as_vectors
 from .._util.checks import Metric
 from .session import Session
 
-# What may be added beside the table, each named <table>_<column>_<part>.
-_PARTS = ("adawidth", "search", "prefixes", "prefix", "basis", "sync", "prefix_hnsw", "full_hnsw")
+TableName = str | tuple[str, str]
 _LONGEST_STEM = 63 - len("_prefix_hnsw")
+_LARGEST = {"halfvec": 65504.0, "vector": float(np.finfo(np.float32).max)}
+literal = sql.quote
 
 
 class Relation(NamedTuple):
-    oid: int
+    oid: int  # 0 if there is no such table
     schema: str
     name: str
 
@@ -38,171 +39,137 @@ class Table:
     key_type_schema: str
     key_type: str
     key_operator_schema: str
+    # These stay the same through a rename, but not through a restore.
+    oid: int = field(default=0, compare=False)
+    column_number: int = field(default=0, compare=False)
+    key_number: int = field(default=0, compare=False)
 
-    def part(self, part: str) -> str:
-        stem = f"{self.name}_{self.column}".encode()
-        if len(stem) > _LONGEST_STEM:
-            digest = hashlib.sha256(stem).hexdigest()[:8]
-            stem = stem[: _LONGEST_STEM - 9] + f"_{digest}".encode()
-        return f"{stem.decode(errors='ignore')}_{part}"
+    def part(self, role: str) -> str:
+        """The quoted name of an object that install adds."""
+        if role != "schema":
+            return quoted(self.schema, part_name(self.name, self.column, role))
+        # The same in every copy of the database, so that one's data restores into another.
+        return quoted("adawidth_" + sha256(self.part("search").encode()).hexdigest()[:12])
 
-    @property
-    def parts(self) -> list[str]:
-        return [self.part(part) for part in _PARTS]
-
-    def sql(self, template: str, **more: Any) -> Composed:
-        """Fill in {table}, {column} and the like. Anything in `more` but SQL becomes a literal."""
-        return sql.SQL(template).format(**{**self._names, **more})
-
-    def quoted(self, name: str) -> str:
-        return self._names[name].as_string()
-
-    def halved(self, vector: Composable) -> Composed:
-        """`vector` as a halfvec that ranks by inner product. No value makes it fail a write."""
-        if self.metric == "cosine":
-            template = "({pgv}.l2_normalize({x})::{pgv}.halfvec({dim}))"
-        elif self.type == "halfvec":
-            template = "({x}::{pgv}.halfvec({dim}))"
-        else:
-            template = """((CASE WHEN {pgv}.vector_norm({x}) < 65000 THEN {x}
-                ELSE {pgv}.l2_normalize({x}) OPERATOR({pgv}.*)
-                    pg_catalog.array_fill(65000, ARRAY[{dim}])::{pgv}.vector
-                END)::{pgv}.halfvec({dim}))"""
-        return self.sql(template, x=vector)
-
-    def usable(self, vector: Composable) -> Composed:
-        """True where `vector` can be searched."""
-        test = "{x} IS NOT NULL" if self.dim_declared else "{pgv}.vector_dims({x}) = {dim}"
-        return self.sql(test, x=vector)
+    def checked(self, queries: ArrayLike, name: str) -> Floats:
+        """One query or a matrix of them, as float32 that the column's type can hold."""
+        array = as_vectors(queries.to_numpy() if hasattr(queries, "to_numpy") else queries, name)
+        if array.shape[-1] != self.dim:
+            sizes = f"{name} has {array.shape[-1]} dimensions but {self.column!r} has {self.dim}"
+            raise ValueError(f"{sizes}; embed both with the same model")
+        largest = _LARGEST[self.type]
+        if not float(abs(array).max(initial=0)) <= largest:
+            position = np.argwhere(~(abs(array.astype(np.float64)) <= largest))[0]
+            fault = f"{name}{position.tolist()} is {array[tuple(position)]}"
+            raise ValueError(f"{fault}; a {self.type} holds finite values up to {largest:g}")
+        return array.astype(np.float32, copy=False)
 
     @cached_property
-    def _names(self) -> dict[str, Composable]:
-        table = sql.Identifier(self.schema, self.name)
-        operators = sql.Identifier(self.key_operator_schema)
-        return {
-            **{part: sql.Identifier(self.schema, self.part(part)) for part in _PARTS},
-            "table": table,
-            "regclass": sql.SQL("{}::pg_catalog.regclass").format(table.as_string()),
-            "column": sql.Identifier(self.column),
-            "key": sql.Identifier(self.key),
-            "row_vector": sql.Identifier(self.name, self.column),
-            "row_key": sql.Identifier(self.name, self.key),
-            "dim": sql.Literal(self.dim),
-            "pgv": sql.Identifier(self.extension_schema),
-            "type": sql.Identifier(self.extension_schema, self.type),
-            "key_type": sql.Identifier(self.key_type_schema, self.key_type),
-            "equals": sql.SQL("OPERATOR({}.=)").format(operators),
-            "after": sql.SQL("OPERATOR({}.>)").format(operators),
-        }
+    def names(self) -> "Names":
+        return Names(self)
 
 
-def find_relation(session: Session, table: str | tuple[str, str]) -> Relation:
-    """The table of exactly that name on the search path, or else `schema.name`."""
-    spellings = [(table,), tuple(table.split(".", 1))] if isinstance(table, str) else [table]
-    for parts in spellings:
+class Names:
+    def __init__(self, table: Table) -> None:
+        self.table, self.schema = quoted(table.schema, table.name), table.part("schema")
+        self.column, self.key = quoted(table.column), quoted(table.key)
+        self.row_vector = quoted(table.name, table.column)
+        self.row_key = quoted(table.name, table.key)
+        self.prefixes, self.storage = f"{self.schema}.prefixes", f"{self.schema}.storage"
+        self.pgv, self.operators = quoted(table.extension_schema), quoted(table.key_operator_schema)
+        self.key_type = quoted(table.key_type_schema, table.key_type)
+        self.type = quoted(table.extension_schema, table.type)
+        self.equals = f"OPERATOR({self.operators}.=)"
+        self.oid, self.oid_now = f"{table.oid:d}::oid", oid_of(self.table)
+        self.has_dim = f"{self.pgv}.vector_dims({self.row_vector}) = {table.dim:d}"
+        self.usable = f"{self.row_vector} IS NOT NULL" if table.dim_declared else self.has_dim
+        self.has_integer_key = table.key_type in ("int2", "int4", "int8")
+
+
+def quoted(*names: str) -> str:
+    for name in names:
+        if not isinstance(name, str) or not name or "\0" in name:
+            raise ValueError(f"{name!r} cannot name a table or a column; pass its exact name")
+    return sql.Identifier(*names).as_string()
+
+
+def oid_of(name: str) -> str:
+    """NULL if there is no such relation. A regclass constant would stand in the way of its DDL."""
+    return f"pg_catalog.to_regclass({literal(name)})::oid"
+
+
+def part_name(table: str, column: str, role: str) -> str:
+    stem = f"{table}_{column}".encode()
+    if len(stem) > _LONGEST_STEM:
+        stem = stem[: _LONGEST_STEM - 9] + f"_{sha256(stem).hexdigest()[:8]}".encode()
+    return f"{stem.decode(errors='ignore')}_{role}"
+
+
+def find_relation(session: Session, table: TableName, oid: int = 0) -> Relation:
+    """The table of exactly that name on the search path, or else `schema.name`, or else `oid`."""
+    lookup = """SELECT c.oid, nspname, relname FROM pg_class c JOIN pg_namespace n
+        ON n.oid = relnamespace WHERE c.oid = coalesce(to_regclass($1)::oid, $2::oid)"""
+    for parts in [(table,), tuple(table.split(".", 1))] if isinstance(table, str) else [table]:
         if not isinstance(parts, tuple) or len(parts) not in (1, 2):
             raise TypeError(f"table={table!r} is not a name; pass 'name' or ('schema', 'name')")
-        for part in parts:
-            check_name("table", part)
-        found = session.rows(
-            """SELECT c.oid, n.nspname, c.relname FROM pg_catalog.pg_class c
-            JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
-            WHERE c.oid = pg_catalog.to_regclass($1)::oid""",
-            sql.Identifier(*parts).as_string(),
-        )
-        if found:
+        if found := session.rows(lookup, quoted(*parts), oid):
             return Relation(*found[0])
-    raise ValueError(
-        f"table={table!r} does not exist; pass its exact name, unquoted, or ('schema', 'name')"
-    )
-
-
-def check_name(argument: str, name: Any) -> None:
-    if not isinstance(name, str):
-        raise TypeError(f"{argument}={name!r} is not a string; pass a name")
-    if not name or "\0" in name:
-        raise ValueError(f"{argument}={name!r} cannot be a name in PostgreSQL; pass an exact name")
+    schema = parts[0] if len(parts) == 2 else session.value("SELECT current_schema()")
+    return Relation(0, schema or "public", parts[-1])
 
 
 def check_maintainable(session: Session, relation: Relation) -> None:
-    """Refuse what would leave rows without a prefix."""
-    ordinary, owned, filtered = session.rows(
-        """SELECT relkind = 'r' AND relpersistence <> 't'
-            AND NOT EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid),
-            pg_has_role(relowner, 'USAGE'), row_security_active(c.oid)
-        FROM pg_class c WHERE c.oid = $1""",
-        relation.oid,
-    )[0]
+    table = f"table={relation.name!r}"
+    tests = """SELECT relkind = 'r' AND relpersistence <> 't'
+        AND NOT EXISTS (SELECT FROM pg_inherits WHERE inhparent = oid),
+        pg_has_role(relowner, 'USAGE'), row_security_active(oid) FROM pg_class WHERE oid = $1"""
+    if not relation.oid:
+        raise ValueError(f"{table} does not exist; pass its exact name, or ('schema', 'name')")
+    ordinary, owned, filtered = session.rows(tests, relation.oid)[0]
     if not ordinary:
-        raise ValueError(
-            f"table={relation.name!r} is a view, or temporary, or has partitions or children; "
-            "pass an ordinary table or one partition"
-        )
+        raise ValueError(f"{table} is a view or a parent; pass an ordinary table or one partition")
     if not owned:
-        raise PermissionError(f"this role does not own {relation.name!r}; connect as its owner")
+        raise PermissionError(f"this role does not own {table}; connect as its owner")
     if filtered:
-        raise PermissionError(
-            f"row-level security hides rows of {relation.name!r} from this role, and every row "
-            "needs a prefix; connect as a superuser, or as an owner with BYPASSRLS"
-        )
+        raise PermissionError(f"policies hide rows of {table}; connect as a role with BYPASSRLS")
 
 
 def describe(
     session: Session, relation: Relation, column: str, key: str, metric: Metric, dim: int | None
 ) -> Table:
     """`dim` serves a column declared without a dimension; by default the rows decide."""
-    vectors = {
-        name: (kind, declared)
-        for name, kind, declared in session.rows(
-            """SELECT attname, typname, atttypmod
-            FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
-            WHERE attrelid = $1 AND NOT attisdropped AND typname IN ('vector', 'halfvec')""",
-            relation.oid,
-        )
-    }
+    vectors, keys = vector_columns(session, relation), unique_keys(session, relation)
     if column not in vectors:
-        raise ValueError(
-            f"column={column!r} is not a vector or halfvec column of {relation.name!r}; "
-            f"pass one of {sorted(vectors)}"
-        )
-    kind, declared = vectors[column]
-    keys = _unique_keys(session, relation)
+        raise ValueError(f"column={column!r} is no vector or halfvec; pass one of {[*vectors]}")
     if key not in keys:
-        raise ValueError(
-            f"key={key!r} is not a NOT NULL column of {relation.name!r} with a unique, "
-            f"non-deferrable index of its own; add those, or pass one of {sorted(keys)}"
-        )
-    dim = declared if declared > 0 else dim or _only_dimension(session, relation, column)
-    extension = session.extension_schema
-    return Table(*relation[1:], column, key, metric, kind, dim, declared > 0, extension, *keys[key])
+        raise ValueError(f"key={key!r} is not both NOT NULL and unique; pass one of {[*keys]}")
+    (number, kind, declared), (key_number, *key_types) = vectors[column], keys[key]
+    if declared <= 0 and not dim:
+        lengths = f"DISTINCT {quoted(session.extension_schema)}.vector_dims({quoted(column)})"
+        found = {row[0] for row in session.rows(f"SELECT {lengths} FROM {quoted(*relation[1:])}")}
+        if len(found := found - {None}) != 1:
+            raise ValueError(f"{column!r} has dimensions {[*found]}; pass an adapter of just one")
+        dim = found.pop()
+    facts: list[Any] = [kind, declared if declared > 0 else dim, declared > 0]
+    facts += [session.extension_schema, *key_types, relation.oid, number, key_number]
+    return Table(relation.schema, relation.name, column, key, metric, *facts)
 
 
-def _unique_keys(session: Session, relation: Relation) -> dict[str, tuple[str, str, str]]:
-    """Each possible key's type, and the schema of the operators that its index answers."""
-    found = session.rows(
-        """SELECT attname, tn.nspname, typname, opn.nspname FROM pg_index
+def vector_columns(session: Session, relation: Relation) -> dict[str, tuple[int, str, int]]:
+    """Each one's number, type and declared dimension."""
+    columns = """SELECT attname, attnum, typname, atttypmod FROM pg_attribute
+        JOIN pg_type t ON t.oid = atttypid WHERE attrelid = $1 AND typname ~ '^(vector|halfvec)$'"""
+    return {row[0]: row[1:] for row in session.rows(columns, relation.oid)}
+
+
+def unique_keys(session: Session, relation: Relation) -> dict[str, tuple[int, str, str, str]]:
+    """Each one's number, its base type, and the schema of the operators that its index answers."""
+    keys = """SELECT attname, attnum, tn.nspname, t.typname, opn.nspname FROM pg_index
         JOIN pg_attribute ON attrelid = indrelid AND attnum = indkey[0]
-        JOIN pg_type t ON t.oid = atttypid
-        JOIN pg_namespace tn ON tn.oid = typnamespace
-        JOIN pg_opclass c ON c.oid = indclass[0]
-        JOIN pg_amop ON amopfamily = opcfamily AND amopstrategy = 3
-            AND amoplefttype = opcintype AND amoprighttype = opcintype
-        JOIN pg_operator o ON o.oid = amopopr AND oprname = '='
-        JOIN pg_namespace opn ON opn.oid = oprnamespace
+        JOIN pg_type declared ON declared.oid = atttypid
+        JOIN pg_type t ON t.oid = coalesce(nullif(declared.typbasetype, 0), atttypid)
+        JOIN pg_namespace tn ON tn.oid = t.typnamespace JOIN pg_opclass c ON c.oid = indclass[0]
+        JOIN pg_namespace opn ON opn.oid = opcnamespace
         WHERE indrelid = $1 AND indisunique AND indimmediate AND indisvalid AND attnotnull
-            AND indnkeyatts = 1 AND indpred IS NULL AND indcollation[0] = attcollation""",
-        relation.oid,
-    )
-    return {row[0]: row[1:] for row in found}
-
-
-def _only_dimension(session: Session, relation: Relation, column: str) -> int:
-    statement = sql.SQL("SELECT DISTINCT {0}.vector_dims({1}) FROM {2} WHERE {1} IS NOT NULL")
-    names = (session.extension_schema,), (column,), relation[1:]
-    found = session.rows(statement.format(*(sql.Identifier(*name) for name in names)))
-    if len(found) != 1:
-        raise ValueError(
-            f"column={column!r} declares no dimension, and its rows have "
-            f"{sorted(dim for (dim,) in found) or 'none'}; pass an adapter of the one to search"
-        )
-    return int(found[0][0])
+            AND indnkeyatts = 1 AND indpred IS NULL AND indcollation[0] = attcollation"""
+    return {row[0]: row[1:] for row in session.rows(keys, relation.oid)}
