@@ -1,20 +1,11 @@
 """Options that several commands share."""
 
-from enum import Enum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from .._util.checks import Missing
-
-
-class MetricName(str, Enum):
-    """The metrics of the pgvector commands. The others take `Metric`."""
-
-    ip = "ip"
-    cosine = "cosine"
-
 
 K = Annotated[int, typer.Option("-k", "--k", min=1, help="Results for each query.")]
 DocIds = Annotated[
