@@ -100,7 +100,8 @@ struct Kernels {
   size_t (*at_least)(const float* values, size_t count, float floor, uint32_t* positions);
   // Writes the places of the set bits, lowest first.
   size_t (*set_bits)(const uint64_t* words, size_t count, uint32_t* places);
-  // A value that at least k of `values` reach, and not many more. Needs k <= 32 and count >= 64.
+  // A value that at least k of `values` reach, and not many more. Needs k <= 16 and
+  // count >= 32, or k <= 32 and count >= 64.
   float (*floor_of_best)(const float* values, size_t count, size_t k);
   // out = sums * scale / sqrt(squares), or 0 where squares is 0.
   void (*cosines)(const float* sums, const float* squares, size_t count, float scale, float* out);

@@ -28,6 +28,8 @@ struct PlaneShape {
   constexpr size_t capacity() const { return (bytes - 4 - 4 * has_bias) * per_byte(); }
   constexpr size_t slots() const { return bytes * per_byte(); }
   constexpr size_t per_byte() const { return bits == 2 ? 4 : 2; }
+  // The smallest plane only ever makes a rough cut, so its weights have no low bytes.
+  constexpr bool is_rough() const { return bytes == kUnitBytes; }
 };
 
 // Weight j, which is query[j] * scale[j], is about (128 * high[j] + low[j]) * unit. A scan takes

@@ -12,6 +12,8 @@ void Scanner::start(const Corpus& corpus, const Filter& filter, Chunk chunk) {
   filter_ = &filter;
   chunk_ = chunk;
   words_ = round_up(chunk.size(), kScanRows) / 64;
+  // An odd number of lines, so that the queries' hits do not all compete for one set of the cache.
+  stride_ = round_up(words_, 8) | 8;
   queries_.clear();
 }
 
@@ -47,9 +49,9 @@ void Scanner::scan() {
     tile_bytes += (kScanRows + queries_.size()) * (planes_.back().shape.slots() + 32);
   }
   make_room(tile_, tile_bytes);
-  make_room(hits_, queries_.size() * words_);
+  make_room(hits_, queries_.size() * stride_);
   for (size_t n = 0; n < queries_.size(); ++n)
-    queries_[n].hits = reinterpret_cast<uint8_t*>(&hits_[n * words_]);
+    queries_[n].hits = reinterpret_cast<uint8_t*>(&hits_[n * stride_]);
   kernels().scan(planes_.data(), planes_.size(), chunk_.size(), queries_.data(), queries_.size(),
                  tile_.data());
 }
@@ -66,7 +68,7 @@ void Scanner::take_hits(size_t n, const std::vector<int64_t>& excluded,
                         Shortlist& shortlist) const {
   shortlist.start(*corpus_, 64 * words_, nullptr);
   uint32_t* places = shortlist.positions();
-  size_t count = kernels().set_bits(&hits_[n * words_], words_, places);
+  size_t count = kernels().set_bits(&hits_[n * stride_], words_, places);
   while (count && places[count - 1] >= chunk_.size()) --count;
   for (size_t i = 0; i < count; ++i) admit(places[i], excluded, shortlist);
 }

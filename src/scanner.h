@@ -35,7 +35,8 @@ class Scanner {
   const Corpus* corpus_ = nullptr;
   const Filter* filter_ = nullptr;
   Chunk chunk_ = {};
-  size_t words_ = 0, stop_ = 0;
+  size_t words_ = 0, stride_ = 0;  // of one query's hits
+  size_t stop_ = 0;
   std::vector<ScanQuery> queries_;
   std::vector<ScanPlane> planes_;
   std::vector<Aligned<const char*>> addresses_;

@@ -1,5 +1,7 @@
 // A search is many small tasks: a chunk of rows for a tile of queries. Threads take them in the
 // order of the rows, so the store is read once, and share each query's threshold as it rises.
+// An exact search first scouts: it finishes the rows that lead in the smallest plane, which costs
+// less than the hits that low thresholds would let through.
 #include "search.h"
 
 #include <atomic>
@@ -14,8 +16,13 @@ namespace adawidth {
 namespace {
 
 constexpr size_t kQueriesInTile = 126;
-constexpr size_t kQueriesInPass = 8 * kQueriesInTile;
+constexpr size_t kTilesInPass = 8;
+constexpr size_t kMostHitsKept = 4096;  // a larger k has scratch space of its own
+constexpr size_t kRowsInCache = 1 << 18;
 constexpr size_t kHitsInPass = 1 << 21;  // queries times k, which bounds a pass's memory
+
+constexpr Stage kScouting{Source::kSketch, 1, Rule::kMargin, 0};
+constexpr size_t kRowsScoutedForAHit = 1 << 13;
 
 // What is known of one query so far.
 struct Hunt {
@@ -24,7 +31,7 @@ struct Hunt {
   std::atomic<float> floor;  // of the first stage's gate
 
   std::mutex lock;        // guards the rest
-  TopK best;              // by score, or under a margin by the first stage's sums
+  TopK best;              // by score, or by sums while scouting and under a margin
   std::vector<Hit> pool;  // under a margin, rows that passed, by the gate's value; or range results
 };
 
@@ -65,10 +72,18 @@ class Pass {
   const TopK& finish_pool(Hunt& hunt, Worker& worker, size_t query) const;
 
  private:
+  size_t held() const { return range_limit_ ? 1 : std::min(k_, rows_ + 1); }  // best hits a query
+  void check() const;
+  size_t queries_at_once() const;
+  void hunt_down(Hunt* const* hunts, size_t first, size_t count);
   void start(Hunt* const* hunts, size_t first, size_t count) const;
-  std::vector<Chunk> chunks(size_t queries) const;
+  std::vector<Chunk> chunks(size_t rows, size_t smallest, size_t queries) const;
+  void sweep(const Chunk* parts, size_t part_count, Hunt* const* hunts, size_t count);
+  template <class Use>
+  void share_out(size_t count, double nanoseconds_each, Use use, size_t longest = SIZE_MAX) const;
+  void finish_scouted(Hunt& hunt, Ranker& ranker);
   void run_task(Chunk chunk, Hunt* const* hunts, size_t count, Worker& worker);
-  void pool_survivors(Hunt& hunt, Shortlist& shortlist) const;
+  void pool_survivors(Hunt& hunt, Shortlist& shortlist, const Stage& stage) const;
   void trim_pool(Hunt& hunt) const;
   void rank_survivors(Hunt& hunt, Ranker& ranker, size_t first_stage);
   void adapt(size_t scanned_stage, double share_of_hits, Chunk chunk, size_t queries);
@@ -80,6 +95,8 @@ class Pass {
   const size_t k_, rows_;
   const bool has_margin_;
   const size_t pool_limit_;
+  const size_t scouted_hits_ = k_ + k_ / 2 + 17;
+  bool scouting_ = false;
   float range_floor_ = kNoScore;
   std::optional<size_t> range_limit_;
   std::atomic<size_t> range_total_{0};
@@ -94,6 +111,7 @@ void Pass::start(Hunt* const* hunts, size_t first, size_t count) const {
     Hunt& hunt = *hunts[q];
     // Threads share the query, so all that it works out on demand is asked for now.
     hunt.query.tail_norm(0);
+    if (scouting_) hunt.query.plane(0);
     for (const Stage& stage : program_.stages) {
       if (stage.source == Source::kPrefix && stage.rule != Rule::kSelect)
         hunt.query.tail_norm(stage.stop);
@@ -108,81 +126,126 @@ void Pass::start(Hunt* const* hunts, size_t first, size_t count) const {
           load<int64_t>(excluded.row(first + q) + ptrdiff_t(j) * excluded.column_stride);
     std::sort(hunt.excluded.begin(), hunt.excluded.end());
     hunt.floor = range_floor_;
-    hunt.best.reset(k_);
+    hunt.best.reset(scouting_ ? scouted_hits_ : k_);
     hunt.pool.clear();
   }
 }
 
-// The first chunks are small, so that few rows are read before there is a useful threshold.
-std::vector<Chunk> Pass::chunks(size_t queries) const {
-  const Stage& stage = program_.stages[0];
+// They double from the `smallest`, so that few rows are read before there is a useful threshold.
+std::vector<Chunk> Pass::chunks(size_t rows, size_t smallest, size_t queries) const {
+  const Stage& stage = scouting_ ? kScouting : program_.stages[0];
   // A tile's hits should find their chunk in the L2 cache.
   const size_t cached = stage.source != Source::kSketch ? 512 : stage.stop == 1 ? 16384 : 4096;
-  const size_t least = round_up(range_limit_ ? cached : std::max<size_t>(512, 4 * k_), kScanRows);
+  const size_t least = round_up(smallest, kScanRows);
   const size_t most = std::max(least, queries > 4 ? cached : 16384);
   // Only a chunk that straddles the saved and the added rows, or that ends raggedly, is slower.
-  const size_t saved = filter_.allowed ? rows_ : std::min(rows_, corpus_.bodies.saved_rows);
+  const size_t saved = filter_.allowed ? rows : std::min(rows, corpus_.bodies.saved_rows);
   std::vector<Chunk> found;
-  for (size_t begin = 0; begin < rows_; begin = found.back().end) {
-    size_t size = std::min(std::clamp(begin, least, most), (begin < saved ? saved : rows_) - begin);
+  for (size_t begin = 0; begin < rows || found.empty(); begin = found.back().end) {
+    size_t size = std::min(std::clamp(begin, least, most), (begin < saved ? saved : rows) - begin);
     if (size > kScanRows && !filter_.allowed) size -= size % kScanRows;
     found.push_back({begin, begin + size});
   }
   return found;
 }
 
-template <class Use>
-void Pass::run(Use use) {
+void Pass::check() const {
   batch_.check(corpus_);
   program_.check(corpus_);
   if (k_ == 0 || program_.router) throw std::invalid_argument("search needs a k, and no router");
-  const size_t total = batch_.queries.rows, threads = batch_.threads;
-  if (filter_.excluded.rows && filter_.excluded.rows != total)
+  if (filter_.excluded.rows && filter_.excluded.rows != batch_.queries.rows)
     throw std::invalid_argument("exclude needs one list for each query");
   for (size_t i = 0; i < filter_.allowed_count; ++i)
     if (uint64_t(filter_.allowed[i]) >= corpus_.size)
       throw std::out_of_range("allow has a bad row");
-  const size_t held = range_limit_ ? 1 : std::min(k_, rows_ + 1);
-  const size_t most = std::min(total, std::clamp<size_t>(kHitsInPass / held, 1, kQueriesInPass));
-  const bool scans = program_.stages[0].source == Source::kSketch;
-  const bool large = held > 4096;
+}
 
-  with_scratch<Hunts>(large || most > 16, [&](Hunts& kept) {
+size_t Pass::queries_at_once() const {
+  const size_t total = batch_.queries.rows;
+  // A small store stays in the cache between passes, and so do the queries of a small pass.
+  size_t tiles = kTilesInPass;
+  if (rows_ <= kRowsInCache && total > kQueriesInTile && !corpus_.bodies.file)
+    tiles = std::min(tiles, batch_.threads ? batch_.threads : usable_cpus());
+  return std::min({total, std::max<size_t>(1, kHitsInPass / held()), tiles * kQueriesInTile});
+}
+
+// Calls use(i, worker) for each i below `count`, on the batch's threads.
+template <class Use>
+void Pass::share_out(size_t count, double nanoseconds_each, Use use, size_t longest) const {
+  const auto run = [&](size_t begin, size_t end) {
+    with_scratch<Worker>(held() > kMostHitsKept, [&](Worker& worker) {
+      for (size_t i = begin; i < end; ++i) use(i, worker);
+    });
+  };
+  parallel_for(count, batch_.threads, nanoseconds_each, std::ref(run), longest);
+}
+
+template <class Use>
+void Pass::run(Use use) {
+  check();
+  const size_t total = batch_.queries.rows, most = queries_at_once();
+  with_scratch<Hunts>(held() > kMostHitsKept || most > 16, [&](Hunts& kept) {
     while (kept.each.size() < most) kept.each.push_back(std::make_unique<Hunt>());
     std::vector<Hunt*> hunts;
     for (const auto& hunt : kept.each) hunts.push_back(hunt.get());
     for (size_t first = 0; first < total; first += most) {
       const size_t count = std::min(most, total - first);
-      const size_t groups = round_up(count, kRotatedAtOnce) / kRotatedAtOnce;
-      parallel_for(groups, threads, 16.0 * corpus_.width(), [&](size_t begin, size_t end) {
-        for (size_t q = begin * kRotatedAtOnce; q < end * kRotatedAtOnce; q += kRotatedAtOnce)
-          start(&hunts[q], first + q, std::min(kRotatedAtOnce, count - q));
-      });
-
-      const std::vector<Chunk> parts = chunks(count);
-      const size_t tiles = round_up(count, kQueriesInTile) / kQueriesInTile;
-      const size_t tasks = parts.size() * tiles;
-      const double nanoseconds = double(rows_) * (scans ? 0.3 * (count + 1) : 4.0 * count);
-      const auto run_tasks = [&](size_t task, size_t) {
-        const size_t begin = task % tiles * count / tiles, end = (task % tiles + 1) * count / tiles;
-        with_scratch<Worker>(large, [&](Worker& worker) {
-          run_task(parts[task / tiles], &hunts[begin], end - begin, worker);
-        });
-      };
-      if (tasks) parallel_for(tasks, threads, nanoseconds / tasks, run_tasks, 1);
-
-      parallel_for(count, threads, has_margin_ ? 3000 : 20.0 * held, [&](size_t begin, size_t end) {
-        with_scratch<Worker>(large, [&](Worker& worker) {
-          for (size_t q = begin; q < end; ++q) use(first + q, *hunts[q], worker);
-        });
-      });
+      hunt_down(hunts.data(), first, count);
+      share_out(count, has_margin_ ? 3000 : 20.0 * held(),
+                [&](size_t q, Worker& worker) { use(first + q, *hunts[q], worker); });
     }
   });
 }
 
+// Takes the queries from `first` on through all the rows.
+void Pass::hunt_down(Hunt* const* hunts, size_t first, size_t count) {
+  const bool has_planes = program_.stages[0].source == Source::kSketch;
+  scouting_ = has_planes && !has_margin_ && !range_limit_ && rows_ / 32 >= scouted_hits_;
+  const size_t rows = scouting_ ? std::min(rows_, kRowsScoutedForAHit * k_) : rows_;
+  std::vector<Chunk> parts = chunks(rows, std::max<size_t>(512, 4 * held()), count);
+
+  // The first chunk is shared out by query, so that every later task has thresholds.
+  const size_t groups = round_up(count, kRotatedAtOnce) / kRotatedAtOnce;
+  const double seeding = 16.0 * corpus_.width() + 8.0 * parts[0].size();
+  share_out(groups, seeding, [&](size_t group, Worker& worker) {
+    const size_t q = group * kRotatedAtOnce, size = std::min(kRotatedAtOnce, count - q);
+    start(hunts + q, first + q, size);
+    run_task(parts[0], hunts + q, size, worker);
+  });
+  sweep(parts.data() + 1, parts.size() - 1, hunts, count);
+  if (!scouting_) return;
+
+  scouting_ = false;
+  share_out(count, 100.0 * scouted_hits_,
+            [&](size_t q, Worker& worker) { finish_scouted(*hunts[q], worker.ranker); });
+  parts = chunks(rows_, 4096, count);
+  sweep(parts.data(), parts.size(), hunts, count);
+}
+
+void Pass::sweep(const Chunk* parts, size_t part_count, Hunt* const* hunts, size_t count) {
+  if (part_count == 0) return;
+  const size_t tiles = round_up(count, kQueriesInTile) / kQueriesInTile, tasks = part_count * tiles;
+  const double each_row = corpus_.sketch ? 0.3 * (count + 1) : 4.0 * count;
+  const auto run = [&](size_t task, Worker& worker) {
+    const size_t begin = task % tiles * count / tiles, end = (task % tiles + 1) * count / tiles;
+    run_task(parts[task / tiles], hunts + begin, end - begin, worker);
+  };
+  share_out(tasks, each_row * parts[part_count - 1].end / tasks, run, 1);
+}
+
+void Pass::finish_scouted(Hunt& hunt, Ranker& ranker) {
+  ranker.shortlist().start(corpus_, hunt.best.size(), nullptr);
+  for (size_t i = 0; i < hunt.best.size(); ++i)
+    ranker.shortlist().push(row_of(hunt.best.hits()[i]));
+  hunt.best.reset(k_);
+  hunt.floor = kNoScore;
+  rank_survivors(hunt, ranker, 0);
+}
+
 void Pass::run_task(Chunk chunk, Hunt* const* hunts, size_t count, Worker& worker) {
   const size_t scanned = scanned_stage_;
-  const Stage& stage = program_.stages[scanned];
+  const Stage& stage = scouting_ ? kScouting : program_.stages[scanned];
+  const bool by_sums = stage.rule == Rule::kMargin;
   Scanner& scanner = worker.scanner;
   scanner.start(corpus_, filter_, chunk);
   bool in_scan[kQueriesInTile];
@@ -202,13 +265,13 @@ void Pass::run_task(Chunk chunk, Hunt* const* hunts, size_t count, Worker& worke
       scanner.take_all(hunts[q]->excluded, shortlist);
     }
     if (shortlist.size() == 0) continue;
-    if (has_margin_) {
-      pool_survivors(*hunts[q], shortlist);
+    if (by_sums) {
+      pool_survivors(*hunts[q], shortlist, stage);
     } else {
       rank_survivors(*hunts[q], worker.ranker, scanned);
     }
   }
-  if (scans && !has_margin_) adapt(scanned, double(hits) / (scans * chunk.size()), chunk, count);
+  if (scans && !by_sums) adapt(scanned, double(hits) / (scans * chunk.size()), chunk, count);
 }
 
 // An exact result does not depend on how many planes are scanned, so that follows the hits. They
@@ -242,14 +305,14 @@ void Pass::rank_survivors(Hunt& hunt, Ranker& ranker, size_t first_stage) {
 
 // A margin's gate is final only when all rows have been seen, so those that pass for now are kept.
 // The result then depends neither on the order of the tasks nor on the batch.
-void Pass::pool_survivors(Hunt& hunt, Shortlist& shortlist) const {
-  const Stage& stage = program_.stages[0];
+void Pass::pool_survivors(Hunt& hunt, Shortlist& shortlist, const Stage& stage) const {
   const Gate bound = shortlist.estimate(hunt.query, stage);
-  const float* values = shortlist.values_for(
-      {stage.factor * bound.error_weight, stage.factor * bound.tail_weight, 0});
   const std::lock_guard guard(hunt.lock);
   hunt.best.offer(shortlist.partials().sums, shortlist.rows(), shortlist.size());
   hunt.floor = std::max<float>(hunt.floor, hunt.best.threshold());
+  if (scouting_) return;
+  const float* values = shortlist.values_for(
+      {stage.factor * bound.error_weight, stage.factor * bound.tail_weight, 0});
   uint32_t* positions = shortlist.positions();
   const size_t count = kernels().at_least(values, shortlist.size(), hunt.floor, positions);
   const size_t before = hunt.pool.size();

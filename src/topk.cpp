@@ -51,8 +51,7 @@ size_t sort_distinct(Hit* hits, size_t count, Hit* spare) {
 }
 
 float TopK::floor_of(const float* scores, size_t count) {
-  if (k_ <= 32 && count >= 64) return kernels().floor_of_best(scores, count, k_);
-  if (count <= std::max(2 * k_, kFewHits)) return kNoScore;
+  if (k_ <= 32 && count >= (k_ <= 16 ? 32 : 64)) return kernels().floor_of_best(scores, count, k_);
   // A sample's quantile, set a little low, is far cheaper to find than the k-th score itself.
   const size_t step = std::max<size_t>(1, k_ / 24), rank = step == 1 ? k_ : k_ / step + 12;
   copy_.resize(count / step);
@@ -64,9 +63,12 @@ float TopK::floor_of(const float* scores, size_t count) {
   return copy_[rank - 1];
 }
 
-void TopK::take(const float* scores, const uint32_t* rows, size_t count, float floor) {
+size_t TopK::reaching(const float* scores, size_t count, float floor) {
   make_room(positions_, count + kSpare);
-  const size_t found = kernels().at_least(scores, count, floor, positions_.data());
+  return kernels().at_least(scores, count, floor, positions_.data());
+}
+
+void TopK::take(const float* scores, const uint32_t* rows, size_t found) {
   make_room(fresh_, 2 * found);
   for (size_t i = 0; i < found; ++i) {
     const uint32_t at = positions_[i];
@@ -91,10 +93,15 @@ void TopK::merge(const Hit* sorted, size_t count) {
 }
 
 void TopK::offer(const float* scores, const uint32_t* rows, size_t count) {
+  const size_t few = std::max<size_t>(2 * k_, 32);
+  if (threshold() != kNoScore || count <= few) {
+    const size_t found = reaching(scores, count, threshold());
+    if (found <= few) return take(scores, rows, found);
+  }
   const float floor = std::max(threshold(), floor_of(scores, count));
-  take(scores, rows, count, floor);
+  take(scores, rows, reaching(scores, count, floor));
   // Repeats, or an unlucky sample, may have set the floor too high.
-  if (threshold() < floor) take(scores, rows, count, threshold());
+  if (threshold() < floor) take(scores, rows, reaching(scores, count, threshold()));
 }
 
 }  // namespace adawidth

@@ -50,7 +50,9 @@ class TopK {
 
  private:
   float floor_of(const float* scores, size_t count);
-  void take(const float* scores, const uint32_t* rows, size_t count, float floor);
+  // The first finds the positions that reach the floor, and the second takes those in.
+  size_t reaching(const float* scores, size_t count, float floor);
+  void take(const float* scores, const uint32_t* rows, size_t found);
   void merge(const Hit* sorted, size_t count);
 
   size_t k_ = 1, size_ = 0;

@@ -63,7 +63,7 @@ class CodeSums {
   Ints sums_[kGroups] = {};
 };
 
-template <size_t kBits>
+template <size_t kBits, bool kHasLow>
 __attribute__((flatten)) void add_plane_of(PlaneShape shape, const QueryPlane& given,
                                            const char* const* rows, size_t count, Partials out) {
   const QueryPlane query = given;  // a copy cannot alias the sums, so it stays in registers
@@ -84,7 +84,7 @@ __attribute__((flatten)) void add_plane_of(PlaneShape shape, const QueryPlane& g
 #pragma GCC unroll 8
       for (size_t w = 0; w < kUnitWords; ++w) {
         high.add(words[w], query.high + (offset + 4 * w) * (8 / kBits));
-        low.add(words[w], query.low + (offset + 4 * w) * (8 / kBits));
+        if (kHasLow) low.add(words[w], query.low + (offset + 4 * w) * (8 / kBits));
       }
       total += 128 * high.take() + low.take();
     } while ((offset += kUnitBytes) < shape.bytes);
@@ -105,7 +105,8 @@ __attribute__((flatten)) void add_plane_of(PlaneShape shape, const QueryPlane& g
 
 void add_plane(PlaneShape shape, const QueryPlane& query, const char* const* rows, size_t count,
                Partials out) {
-  (shape.bits == 2 ? add_plane_of<2> : add_plane_of<4>)(shape, query, rows, count, out);
+  const auto of_two_bits = shape.is_rough() ? add_plane_of<2, false> : add_plane_of<2, true>;
+  (shape.bits == 2 ? of_two_bits : add_plane_of<4, true>)(shape, query, rows, count, out);
 }
 
 // `rounding` is the relative error to allow for in an fp32 sum of the row's products.
@@ -121,12 +122,10 @@ void quantise_plane(PlaneShape shape, const float* query, const float* scales, f
     magnitudes += magnitude(weights_at(j));
   }
   const float unit = largest_lane(largest) / (127 * 128), per_unit = 1 / unit;
-  // The smallest plane only ever makes a rough cut, and without low bytes its scan is exact.
-  const bool rough = shape.bytes == kUnitBytes;
   Floats high_total{}, low_total{}, low_magnitudes{}, missed{};
   for (size_t j = 0; j < slots; j += kLanes) {
     const Floats units = weights_at(j) * per_unit, high = nearest(units * (1.0f / 128));
-    const Floats left = units - 128 * high, low = rough ? Floats{} : nearest(left);
+    const Floats left = units - 128 * high, low = shape.is_rough() ? Floats{} : nearest(left);
     store_bytes(out.high + j, __builtin_convertvector(high, Ints));
     store_bytes(out.low + j, __builtin_convertvector(low, Ints));
     high_total += high;
