@@ -1,99 +1,110 @@
 """Whole searches, on one thread: one Faiss first stage under Faiss's refiners and under ours.
 
-python benchmarks/faiss_refine.py DATA.npz    (`docs` and `test_queries`, of unit length)
+    python benchmarks/faiss_refine.py DATA.npz
+    python benchmarks/faiss_refine.py --dims 128 384 768 1536    (synthetic vectors)
+
+Prints µs a query as the median (20th to 80th percentile). Every refiner gets the same shortlists.
+"rotated" is a `Store.build(docs)` in place of the store that `RefinedIndex` makes for itself.
 """
 
 import argparse
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import faiss
 import numpy as np
+from distinct_rows import grown, load
+from threadpoolctl import threadpool_limits
 
 import adawidth_fast as aw
+from adawidth_fast.bench import synthetic
 from adawidth_fast.evaluation import recall
-from adawidth_fast.formats import read_vectors
 from adawidth_fast.integrations.faiss import RefinedIndex
 from adawidth_fast.timing import time_calls
 
 K = 10
-PANORAMA_LEVELS = (2, 3, 4, 8)
-INNER_PRODUCT = faiss.METRIC_INNER_PRODUCT
+METRICS = {"ip": faiss.METRIC_INNER_PRODUCT, "l2": faiss.METRIC_L2}
+FLAT, OURS = "IndexRefineFlat", "ours"
 
 
-def first_stages(docs: np.ndarray) -> dict[str, Any]:
-    dim = docs.shape[1]
-    names = (f"PQ{dim // 4}x4fs", f"IVF256,PQ{dim // 8}x4fs")
-    stages = {name: faiss.index_factory(dim, name, INNER_PRODUCT) for name in names}
-    stages[names[1]].nprobe = 32
-    # Sign bits under Hamming distance. IndexRefine takes no IndexBinary, and orders its results
-    # by the base index's metric.
-    stages["binary"] = faiss.IndexLSH(dim, dim, False, False)
-    stages["binary"].metric_type = INNER_PRODUCT
-    sample = docs[np.random.default_rng(0).permutation(len(docs))[:20000]]
-    for index in stages.values():
-        index.train(sample)
-        index.add(docs)
-    return stages
-
-
-def panorama(docs: np.ndarray, rotation: np.ndarray, levels: int) -> Any:
+def panorama(base: Any, docs: np.ndarray, rotation: np.ndarray, levels: int) -> Any:
     """It gets our rotation, since Faiss's PCA centres the rows and so changes inner products."""
-    dim = docs.shape[1]
-    transform = faiss.LinearTransform(dim, dim, False)
+    transform = faiss.LinearTransform(base.d, base.d, False)
     faiss.copy_array_to_vector(rotation.T.ravel(), transform.A)
     transform.is_trained = True
-    index = faiss.IndexPreTransform(transform, faiss.IndexFlatIPPanorama(dim, levels, 1))
-    index.add(docs)
-    return index
+    by_distance = base.metric_type == faiss.METRIC_L2
+    kind = faiss.IndexFlatL2Panorama if by_distance else faiss.IndexFlatIPPanorama
+    refiner = faiss.IndexPreTransform(transform, kind(base.d, levels, 1))
+    refiner.add(docs)
+    return faiss.IndexRefinePanorama(base, refiner)
 
 
-def search(index: Any, queries: np.ndarray, k: int, batch: int) -> np.ndarray:
-    starts = range(0, len(queries), batch)
-    return np.concatenate([index.search(queries[at : at + batch], k)[1] for at in starts])
+def refiners(docs: np.ndarray, options: argparse.Namespace) -> tuple[Any, dict[str, Any]]:
+    dim = docs.shape[1]
+    base = faiss.index_factory(
+        dim, options.index or f"IVF256,PQ{dim // 4}x4fs", METRICS[options.metric]
+    )
+    base.train(docs[:20_000])
+    if inverted := faiss.try_extract_index_ivf(base):
+        inverted.nprobe = options.probes
+    indexes = {FLAT: faiss.IndexRefineFlat(base)}
+    indexes[FLAT].add(docs)
+    rotated = aw.Store.build(docs, metric=options.metric, progress=False)
+    for levels in options.levels:
+        indexes[f"Panorama {levels}"] = panorama(base, docs, rotated.adapter.matrix, levels)
+    return base, indexes | {OURS: RefinedIndex(base, docs), "rotated": RefinedIndex(base, rotated)}
+
+
+def search(index: Any, batches: list[np.ndarray], k: int) -> list[np.ndarray]:
+    return [index.search(batch, k)[1] for batch in batches]
+
+
+def compare(docs: np.ndarray, queries: np.ndarray, options: argparse.Namespace) -> None:
+    base, indexes = refiners(docs, options)
+    truth = faiss.knn(queries, docs, K, base.metric_type)[1]
+    columns = ["candidates", "batch", "recall: Faiss, ours", "first stage", *indexes, "flat / ours"]
+    print(f"\n{len(docs)} x {docs.shape[1]}, {options.metric}, Faiss {faiss.__version__}\n")
+    print(f"| {' | '.join(columns)} |\n{'|--:' * len(columns)}|")
+    for depth in options.depths:
+        for index in indexes.values():
+            index.k_factor = depth / K
+        for size in options.batches:
+            batches = np.split(queries, range(size, len(queries), size))
+            calls = {"first stage": partial(search, base, batches, depth)}
+            calls |= {name: partial(search, index, batches, K) for name, index in indexes.items()}
+            with threadpool_limits(1):
+                times = time_calls(calls, options.rounds)
+            found = (recall(np.concatenate(calls[name]()), truth).mean() for name in (FLAT, OURS))
+            cells = [depth, size, ", ".join(f"{share:.3f}" for share in found)]
+            cells += [time.microseconds(len(queries)) for time in times.values()]
+            print(
+                "|",
+                *(f"{cell} |" for cell in cells),
+                f"{times[FLAT].median / times[OURS].median:.2f} |",
+            )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data")
-    parser.add_argument("--queries", type=int, default=200)
-    parser.add_argument("--depths", type=int, nargs="+", default=[100, 1000])
-    parser.add_argument("--batches", type=int, nargs="+", default=[1, 200])
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("data", type=Path, nargs="?")
+    parser.add_argument("--dims", type=int, nargs="+", default=[128, 384, 768, 1536])
+    parser.add_argument("--rows", type=int, default=100_000)
+    parser.add_argument("--metric", choices=METRICS, default="ip")
+    parser.add_argument("--index", help="for index_factory; by default IVF256 with PQ fast-scan")
+    parser.add_argument("--probes", type=int, default=16)
+    parser.add_argument("--levels", type=int, nargs="*", default=[4, 8], help="Panorama's")
+    parser.add_argument("--queries", type=int, default=500)
+    parser.add_argument("--depths", type=int, nargs="+", default=[20, 50, 100, 200, 1000])
+    parser.add_argument("--batches", type=int, nargs="+", default=[1])
+    parser.add_argument("--rounds", type=int, default=15)
     options = parser.parse_args()
-    docs = read_vectors(options.data).astype(np.float32)
-    queries = read_vectors(options.data, "test_queries")[: options.queries].astype(np.float32)
-
-    flat = faiss.IndexFlatIP(docs.shape[1])
-    flat.add(docs)
-    store, stages, truth = aw.Store.build(docs), first_stages(docs), flat.search(queries, K)[1]
-    refiners = {"IndexRefineFlat": (faiss.IndexRefine, flat)}
-    for levels in PANORAMA_LEVELS:
-        refiner = panorama(docs, store.adapter.matrix, levels)
-        refiners[f"Panorama, {levels} levels"] = faiss.IndexRefinePanorama, refiner
-    faiss.omp_set_num_threads(1)
-
-    print(f"{len(docs)} x {docs.shape[1]}, {len(queries)} queries, Faiss {faiss.__version__}")
-    parts = stages | {name: index for name, (_, index) in refiners.items()}
-    for name, index in parts.items():
-        print(f"{name:22}{len(faiss.serialize_index(index)) / 1e6:7.1f} MB")
-    print(f"{'adawidth':22}{store.info()['bytes'] / 1e6:7.1f} MB")
-
-    for stage, base in stages.items():
-        indexes = {name: wrap(base, index) for name, (wrap, index) in refiners.items()}
-        indexes["adawidth"] = RefinedIndex(base, store)
-        for depth in options.depths:
-            for index in indexes.values():
-                index.k_factor = depth / K
-            for batch in options.batches:
-                print(f"\n{stage}, {depth} candidates, batches of {batch}: recall@{K}, µs a query")
-                calls = {"first stage alone": partial(search, base, queries, depth, batch)}
-                calls |= {
-                    name: partial(search, i, queries, K, batch) for name, i in indexes.items()
-                }
-                for name, time in time_calls(calls, options.rounds).items():
-                    found = recall(calls[name]()[:, :K], truth).mean()
-                    print(f"{name:22}{found:.4f}  {time.microseconds(len(queries))}")
+    if options.data:
+        docs, _, queries = load(options.data, options.rows)
+        compare(docs, queries[: options.queries], options)
+    for dim in [] if options.data else options.dims:
+        docs, queries = synthetic(min(options.rows, 20_000), options.queries, dim, decay=0.75)
+        compare(grown(docs, options.rows), queries, options)
 
 
 if __name__ == "__main__":
