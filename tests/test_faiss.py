@@ -227,6 +227,8 @@ def test_a_store_of_other_vectors_is_refused():
         RefinedIndex(base, aw.Store.build(DOCS, ids=IDS))
     with pytest.raises(ValueError, match="store has 8 dimensions but the index has 64"):
         RefinedIndex(base, aw.Store.build(DOCS[:, :8]))
+    with pytest.raises(ValueError, match="the index holds 700 vectors of 64 dimensions"):
+        RefinedIndex(base, DOCS[1:])
     with pytest.raises(TypeError, match="ids are strings"):
         RefinedIndex(base, aw.Store.build(DOCS, ids=IDS.astype(str)))
 
@@ -302,11 +304,25 @@ def test_range_search_leaves_the_boundary_out_as_faiss_does():
         assert (limits.tolist(), distances.tolist(), ids.tolist()) == ([0, 2], [0, 1], [0, 1])
 
 
-def test_only_a_plan_gets_a_rotation():
-    assert filled("Flat").store.adapter.reflections == 0
+def test_only_an_approximate_plan_gets_a_rotation():
+    for plan in (None, aw.Exact()):
+        assert filled("Flat", plan=plan).store.adapter.reflections == 0
     index = filled("Flat", plan=aw.Prefix(16), k_factor=70)
     expected = aw.search(QUERIES, aw.Store.build(DOCS), plan=aw.Prefix(16))
     assert (index.search(QUERIES, 10).ids == expected.ids).all()
+
+
+def test_it_follows_a_store_on_disk_as_another_process_would(tmp_path):
+    writer = filled("IVF8,PQ16x4fs", L2, missing="skip")
+    writer.store.save(tmp_path / "store")
+    store = aw.Store.open(tmp_path / "store", rows="disk")
+    reader = RefinedIndex(faiss.clone_index(writer.base_index), store, missing="skip")
+    assert_holds(reader, DOCS, np.arange(700), L2)
+    writer.remove_ids(faiss.IDSelectorRange(0, 300))
+    writer.store.compact()
+    writer.store.save()
+    store.refresh()
+    assert_holds(reader, DOCS[300:], np.arange(300, 700), L2)
 
 
 def test_queries_come_in_any_form():

@@ -37,15 +37,15 @@ class Pairing:
 
     def accept(self, store_ids: Rows | None) -> None:
         """Take the two to be in step as they are now."""
-        self.store_ids = store_ids
-        self.size, self.removed = self.index.ntotal, self.removals.count
-        backend = self.backend = self.store.backend
-        self.by_distance = backend.traits.space.metric == "l2"
-        self._direct = None
+        backend, direct = self.store.backend, None
         if isinstance(backend, CpuBackend) and backend.own_ids is None and store_ids is None:
             gated = exact_program(backend.traits)
             short = gated if backend.traits.rows_on_disk else Program(gated.stages[-1:])
-            self._direct = backend.documents, short.native, gated.native
+            direct = backend.documents, short.native, gated.native
+        self.store_ids, self._direct = store_ids, direct
+        self.by_distance = backend.traits.space.metric == "l2"
+        # Last, since another thread's search goes ahead once it finds these current.
+        self.backend, self.size, self.removed = backend, self.index.ntotal, self.removals.count
 
     def follow(self, metric: Metric | None, skip_missing: bool) -> None:
         """Take in what was done to either one directly, or raise if ids would be wrong."""
@@ -63,9 +63,9 @@ class Pairing:
         self, queries: Floats, candidates: Rows, k: int, plan: Plan | str | None, missing: Missing
     ) -> tuple[Floats, Rows]:
         """From Faiss's ids to Faiss's ids. Where those are the store's rows, by the core alone."""
-        threads = faiss.omp_get_max_threads()
-        if plan is None and self._direct:
-            documents, short, gated = self._direct
+        threads, direct = faiss.omp_get_max_threads(), self._direct
+        if plan is None and direct:
+            documents, short, gated = direct
             # Measured at 128 to 1,536 dimensions: fewer rows in memory are read sooner than gated.
             program = gated if candidates.shape[-1] > 100 + 8 * k else short
             skip = missing != "raise" and skips(missing)

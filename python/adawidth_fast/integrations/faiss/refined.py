@@ -30,6 +30,7 @@ from ..._util.checks import (
 )
 from ...adapter import Adapter
 from ...contract import BaseStore, Plan, RangeResult, Result
+from ...plans import Exact
 from ...store import Store
 from .indexes import (
     FaissIndex,
@@ -56,7 +57,7 @@ class RefinedIndex:
 
     Args:
         base_index: any Faiss index. A binary one is given the vectors' sign bits.
-        store: the same documents under the same ids, or a matrix of them to make a store from.
+        store: the same documents under the same ids, or a matrix whose row i has the id i.
             By default it is copied from the index or, if that is empty, filled by `add`.
         metric: what to rerank by, if not by the index's own metric.
         plan, missing: as for `rerank`.
@@ -91,7 +92,13 @@ class RefinedIndex:
         if isinstance(store, BaseStore):
             self.store = store
         elif store is not None:
-            self.store = self._new_store(metric, as_matrix(store, "store"))
+            vectors = as_matrix(store, "store")
+            if vectors.shape != (self.ntotal, self.d):
+                raise ValueError(
+                    f"store has shape {vectors.shape} but the index holds {self.ntotal} vectors of "
+                    f"{self.d} dimensions; pass those, or leave it out and call add"
+                )
+            self.store = self._new_store(metric, vectors)
         elif base_index.ntotal:
             self.store = self._new_store(metric, *contents(base_index))
         else:
@@ -135,7 +142,7 @@ class RefinedIndex:
         self._fit_blank_store(vectors)
         pairing, store = self._paired(), self._whole_store("add")
         before, known = store.backend, pairing.store_ids
-        first = pairing.size
+        first = pairing.size  # the store's id for the first vector, if they come without ids
         if known is not None:
             first = max(before.catalog.next_number, int(known.max(initial=-1)) + 1)
         new = np.arange(first, first + len(vectors)) if ids is None else _flat_ids(ids, "ids")
@@ -193,11 +200,8 @@ class RefinedIndex:
         return self.reconstruct_batch(np.arange(n0, self.ntotal if count < 0 else n0 + count))
 
     def reconstruct_batch(self, key: Ids) -> Floats:
-        pairing, store, ids = (
-            self._paired(),
-            self._whole_store("reconstruct"),
-            _flat_ids(key, "key"),
-        )
+        pairing, store = self._paired(), self._whole_store("reconstruct")
+        ids = _flat_ids(key, "key")
         if store.width < store.dim:
             raise ValueError(
                 f"the store kept {store.width} of {store.dim} coordinates, so it cannot restore "
@@ -272,17 +276,20 @@ class RefinedIndex:
         return pairing
 
     def _new_store(self, metric: Metric | None, vectors: Array, ids: Rows | None = None) -> Store:
-        # Rotating a query takes longer than Faiss does over a short list, and saves little of a
-        # whole query on a long one. So there is a rotation only for a plan, which counts on it.
-        adapter = Adapter.identity(self.d) if self.plan is None else None
+        adapter = None if self._needs_rotation() else Adapter.identity(self.d)
         metric = chosen_metric(self.base_index, metric)
         return Store.build(vectors, metric=metric, adapter=adapter, ids=ids)
+
+    def _needs_rotation(self) -> bool:
+        """Rotating a query takes longer than Faiss does over a short list, and saves little of a
+        whole query on a long one. Only the plans that leave coordinates out count on it."""
+        return not isinstance(self.plan, Exact | None)
 
     def _is_blank(self) -> bool:
         return self.store is self._blank_store and not len(self.store)
 
     def _fit_blank_store(self, sample: Floats) -> None:
-        if self.plan is not None and self._is_blank() and len(sample):
+        if self._needs_rotation() and self._is_blank() and len(sample):
             metric = self.store.metric
             adapter = Adapter.fit(sample, metric=metric)
             self.store = Store.build(sample[:0], metric=metric, adapter=adapter)
