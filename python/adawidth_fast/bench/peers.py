@@ -92,8 +92,9 @@ def fast_peers(work: Workload) -> Peers:
     """Faiss and SimSIMD, where they are installed."""
     if find_spec("faiss"):
         yield "Faiss by index", faiss_by_index(work)
+        has_panorama = hasattr(require("faiss", "bench"), "IndexFlatIPPanorama")
         for levels in (4, 8):
-            if work.docs.shape[1] >= 8 * levels:
+            if has_panorama and work.docs.shape[1] >= 8 * levels:
                 yield f"Faiss Panorama, {levels}", faiss_panorama(work, levels)
     if find_spec("simsimd"):
         yield "SimSIMD, fp16", simsimd_gather(work)
