@@ -13,12 +13,12 @@ from .._util.arrays import Array, Floats, Ids, Rows
 from .._util.checks import checked_widths
 from ..contract import HostBackend, HostQueries, Program, Scope, Stage, exact_program, on_host
 from ..sketch import SCOUT
+from ..sketch.bands import BAND_CODES
 
 GROWTH = 0.2  # how much larger than its sample a store or a shortlist may be
 
 # The sums of two rows can each be off by a whole bound, so 2 is safe for rows of like norm.
 _LARGEST_FACTOR = 4.0
-_PREFIX_BAND = 124  # coordinates; a GPU holds prefixes as int8 in bands of so many
 _COSTED_QUERIES = 128
 _VALUES_AT_ONCE = 2**23
 
@@ -107,8 +107,8 @@ def calibrate(
 
 
 def _default_widths(width: int, sketch: bool) -> tuple[int, ...]:
-    if sketch and 2 * width >= 3 * _PREFIX_BAND:
-        ladder = {_PREFIX_BAND * bands for bands in (1, 2, 3, 5, 9, 17, width // _PREFIX_BAND)}
+    if sketch and 2 * width >= 3 * BAND_CODES:  # where a GPU's bands end
+        ladder = {BAND_CODES * bands for bands in (1, 2, 3, 5, 9, 17, width // BAND_CODES)}
         return tuple(sorted(stop for stop in ladder if stop <= width))
     ladder = {64, 128, 256, 512, 1024, 2048} if width > 192 else {32, 64, 128}
     return tuple(sorted(stop for stop in ladder if 3 * stop <= 2 * width))

@@ -51,7 +51,7 @@ class Snapshot(CpuBackend):
         on_disk = self.columns[BODY].file is not None
         planes = sketch.columns if sketch else ()
         in_memory = sum(self.columns[name].file is None for name in planes)
-        stops = () if sketch or on_disk else _prefix_stops(space.width)
+        stops = () if sketch or on_disk else prefix_stops(space.width)
         rows = self.catalog.live
         return Traits(space, rows, self.rows_written, sketch, in_memory, stops, on_disk)
 
@@ -91,7 +91,7 @@ class Snapshot(CpuBackend):
         return self.changed(encoding=encoding, columns=columns, catalog=catalog.compacted())
 
 
-def _prefix_stops(width: int) -> tuple[int, ...]:
+def prefix_stops(width: int) -> tuple[int, ...]:
     """Where `Exact` gates rows without a sketch: at ever wider steps, up to three quarters."""
     stops, stop = [], 128
     while 4 * stop <= 3 * width:
