@@ -183,8 +183,6 @@ def test_a_device_gives_up_only_the_rows_that_are_read(monkeypatch):
     docs = LikeCuPy(DOCS)
     aw.Adapter.fit(docs)
     assert docs.copied == [50]
-    with pytest.raises(TypeError, match=r"cannot be read in place; pass torch\.from_dlpack"):
-        aw.rerank(QUERIES, docs, CANDIDATES)
     with pytest.raises(ValueError, match=r"queries is on cuda:0.*queries\.cpu\(\)"):
         aw.rerank(cuda(QUERIES), STORE, CANDIDATES)
 

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from ._util.arrays import Floats, Ids, Rows, Vectors, is_tensor
+from ._util.arrays import Floats, Ids, Rows, Vectors, is_on_device, is_tensor
 from ._util.checks import (
     MAX_RESULTS,
     Metric,
@@ -228,7 +228,7 @@ def backend_of(docs: Any, metric: Metric | None) -> Backend:
         backend = docs.backend
     elif isinstance(docs, Backend):
         backend = docs
-    elif is_tensor(docs) and docs.is_cuda:
+    elif docs.is_cuda if is_tensor(docs) else is_on_device(docs):
         from .gpu import CudaMatrix  # loads Triton
 
         return CudaMatrix(docs, metric or "ip")

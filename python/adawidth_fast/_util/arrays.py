@@ -42,8 +42,8 @@ def is_array(value: object) -> bool:
     return hasattr(value, "__array__") or hasattr(value, "__dlpack__") or is_column(value)
 
 
-def _is_on_device(value: Any) -> bool:
-    """For an array of a library other than NumPy and torch."""
+def is_on_device(value: Any) -> bool:
+    """For an array of a library other than torch."""
     if hasattr(value, "__cuda_array_interface__"):
         return True
     if is_column(value) or not hasattr(value, "__dlpack__"):
@@ -69,7 +69,7 @@ def to_numpy(value: Any, name: str) -> Array:
     if is_column(value):
         column = read_column(value, name)
         return column.padded() if isinstance(column, Lists) else column
-    if _is_on_device(value):
+    if is_on_device(value):
         if hasattr(value, "get"):  # CuPy, which needs no recent NumPy this way
             return np.asarray(value.get())
         if hasattr(value, "__dlpack__") and not hasattr(value, "__array_namespace__"):
@@ -209,11 +209,6 @@ def as_documents(value: Any) -> Array:
     """A matrix to read in place. Arrays that would need a copy on every call are refused."""
     if type(value) is np.ndarray and value.dtype in _FLOATS and value.ndim == 2:
         return value
-    if not isinstance(value, np.ndarray) and not is_tensor(value) and _is_on_device(value):
-        raise TypeError(
-            f"docs is a {type(value).__name__} on a device, which cannot be read in place; "
-            "pass torch.from_dlpack(docs), or build a Store from it"
-        )
     if hasattr(value, "dtype") and len(getattr(value, "shape", ())) > 1 and not is_column(value):
         dtype = value.dtype
         if dtype not in _FLOATS and not str(dtype).endswith((".float16", ".float32", ".float64")):
