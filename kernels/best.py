@@ -4,6 +4,8 @@
 import triton
 import triton.language as tl
 
+from .inputs import load_ids
+
 NO_SCORE = tl.constexpr(float("-inf"))
 NO_KEY = tl.constexpr(-0x7F800001)  # the key of NO_SCORE
 
@@ -90,6 +92,6 @@ def best_kernel(
     index = tl.program_id(0).to(tl.int64)
     slots = tl.arange(0, BLOCK)
     values = tl.load(scores + index * depth + slots, mask=slots < depth, other=NO_SCORE)
-    rows = tl.load(candidates + index * list_stride + slots, mask=slots < depth, other=-1)
+    rows = load_ids(candidates + index * list_stride + slots, slots < depth)
     rows = tl.where(values > NO_SCORE, rows, -1).to(tl.int32)
     write_best(values, rows, k, best_scores + index * k, best_rows + index * k)

@@ -4,6 +4,8 @@
 import triton
 import triton.language as tl
 
+from .inputs import load_ids
+
 MIXER = tl.constexpr(0x2545F4914F6CDD1D)
 UNKNOWN = tl.constexpr(-2)  # a row that the other kernels record as a fault
 
@@ -26,7 +28,7 @@ def find_rows_kernel(
     tiles = (depth - 1) // TILE + 1
     index = (tl.program_id(0) // tiles).to(tl.int64)
     slots = tl.program_id(0) % tiles * TILE + tl.arange(0, TILE)
-    wanted = tl.load(ids + index * list_stride + slots, mask=slots < depth, other=-1).to(tl.int64)
+    wanted = load_ids(ids + index * list_stride + slots, slots < depth).to(tl.int64)
     mixed = (wanted ^ seed).to(tl.uint64) * MIXER
     mixed = (mixed ^ (mixed >> 32)) * MIXER
     places = 2 * ((mixed >> 33).to(tl.int64) * homes >> 31)

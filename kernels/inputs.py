@@ -4,12 +4,33 @@
 import triton
 import triton.language as tl
 
-MAX_NORM = tl.constexpr(1e30)  # as on the CPU
+from adawidth_fast import _core
+
+MAX_NORM = tl.constexpr(_core.MAX_NORM)
+MAX_DISTANCE = tl.constexpr(_core.MAX_DISTANCE)
 
 
 @triton.jit
 def record(fault: tl.tensor, bad: tl.tensor) -> None:
     tl.store(fault + tl.zeros(bad.shape, tl.int32), 1, mask=bad)
+
+
+@triton.jit
+def load_ids(ids: tl.tensor, wanted: tl.tensor) -> tl.tensor:
+    if ids.dtype.element_ty == tl.uint32:
+        values = tl.where(wanted, tl.load(ids, mask=wanted).to(tl.int64), -1)
+    else:
+        values = tl.load(ids, mask=wanted, other=-1)
+    return values
+
+
+@triton.jit
+def is_live(rows: tl.tensor, known: tl.tensor, removed: tl.tensor) -> tl.tensor:
+    """Which of the `known` rows have not been removed."""
+    if removed is not None:
+        bits = tl.load(removed + (rows >> 3), mask=known, other=0).to(tl.int32)
+        known &= ((bits >> (rows & 7).to(tl.int32)) & 1) == 0
+    return known
 
 
 @triton.jit
@@ -22,11 +43,8 @@ def take_rows(
     fault: tl.tensor,
 ) -> tl.tensor:
     """The candidates' rows, with -1 for padding and for any id that may not be read."""
-    rows = tl.load(ids, mask=wanted, other=-1)
-    known = (rows >= 0) & (rows < size)
-    if removed is not None:
-        bits = tl.load(removed + (rows >> 3), mask=known, other=0).to(tl.int32)
-        known &= ((bits >> (rows & 7).to(tl.int32)) & 1) == 0
+    rows = load_ids(ids, wanted)
+    known = is_live(rows, (rows >= 0) & (rows < size), removed)
     if skip == 0:
         record(fault, ~known & (rows != -1))
     return tl.where(known, rows, -1).to(tl.int32)
@@ -49,22 +67,23 @@ def query_norm(
 
 @triton.jit
 def checked_norm(
-    query: tl.tensor, length: tl.tensor, fault: tl.tensor, LANES: tl.constexpr
+    query: tl.tensor, length: tl.tensor, fault: tl.tensor, METRIC: tl.constexpr, LANES: tl.constexpr
 ) -> tl.tensor:
     norm = query_norm(query, 0, length, LANES)
-    tl.store(fault, 1, mask=(norm > MAX_NORM) | (norm != norm))
+    limit: tl.constexpr = MAX_DISTANCE if METRIC == "l2" else MAX_NORM
+    tl.store(fault, 1, mask=(norm > limit) | (norm != norm))
     return norm
 
 
 @triton.jit
-def taming_gain(norm: tl.tensor) -> tl.tensor:
-    """A power of two that brings a query to where its cosines neither overflow nor underflow."""
+def gain_to_unit(norm: tl.tensor) -> tl.tensor:
+    """A power of two that brings this norm near 1, where nothing overflows or underflows."""
     exponent = (norm.to(tl.float32).to(tl.int32, bitcast=True) >> 23) & 255
     return (tl.maximum(254 - exponent, 1) << 23).to(tl.float32, bitcast=True)
 
 
 @triton.jit
 def inverse_norm(norm: tl.tensor, gain: tl.tensor) -> tl.tensor:
-    """What turns a tamed query's sums into a unit query's; 0 for a zero query."""
-    tamed = norm * gain.to(tl.float64)
-    return tl.where(tamed > 1e-30, 1 / tl.maximum(tamed, 1e-30), 0).to(tl.float32)
+    """What turns the sums of gain * query into a unit query's; 0 for a zero query."""
+    scaled = norm * gain.to(tl.float64)
+    return tl.where(scaled > 1e-30, 1 / tl.maximum(scaled, 1e-30), 0).to(tl.float32)

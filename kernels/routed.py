@@ -8,7 +8,7 @@ from adawidth_fast import _core
 
 from .band import cosines
 from .best import NO_SCORE, rank_best, write_best
-from .inputs import checked_norm, inverse_norm, query_norm, take_rows, taming_gain
+from .inputs import checked_norm, gain_to_unit, inverse_norm, query_norm, take_rows
 from .sweeps import pack, sweep_rows
 
 ROUTER_DEPTH = tl.constexpr(_core.ROUTER_DEPTH)
@@ -80,9 +80,9 @@ def prefix_scores(
     query: tl.tensor,
     gain: tl.tensor,
     stop: tl.tensor,
-    COSINE: tl.constexpr,
+    METRIC: tl.constexpr,
 ) -> tl.tensor:
-    if COSINE:
+    if METRIC == "cosine":
         sums = cosines(sums * inverse_norm(query_norm(query, 0, stop, 256), gain), squares)
     return tl.where(alive, sums, NO_SCORE)
 
@@ -115,7 +115,7 @@ def routed_kernel(
     depth: tl.tensor,
     k: tl.tensor,
     skip: tl.tensor,
-    COSINE: tl.constexpr,
+    METRIC: tl.constexpr,
     BLOCK: tl.constexpr,
     TILE: tl.constexpr,
     CHUNK: tl.constexpr,
@@ -131,16 +131,16 @@ def routed_kernel(
     ids = candidates + index * list_stride + slots
     rows = take_rows(ids, slots < depth, size, removed, skip, fault)
     query = queries + index * query_stride
-    norm = checked_norm(query, length, fault, 256)
-    gain = taming_gain(norm) if COSINE else tl.full([], 1, tl.float32)
+    norm = checked_norm(query, length, fault, METRIC, 256)
+    gain = gain_to_unit(norm) if METRIC == "cosine" else tl.full([], 1, tl.float32)
     alive = rows >= 0
     count = tl.sum(alive.to(tl.int32))
     places = pack(rows, alive, scratch)
     sums, squares = sweep_rows(
-        docs, row_stride, scratch, places, alive, count,
-        query, gain, 0, first_stop, COSINE, TILE, CHUNK, 0,
+        docs, None, row_stride, scratch, places, alive, count,
+        query, gain, 0, first_stop, METRIC, METRIC == "cosine", 0, TILE, CHUNK, 0,
     )  # fmt: skip
-    scores = prefix_scores(sums, squares, alive, query, gain, first_stop, COSINE)
+    scores = prefix_scores(sums, squares, alive, query, gain, first_stop, METRIC)
 
     stop = first_stop
     if choices > 1:
@@ -157,11 +157,11 @@ def routed_kernel(
             choice += 1
     if stop > first_stop:
         more_sums, more_squares = sweep_rows(
-            docs, row_stride, scratch, places, alive, count,
-            query, gain, first_stop, stop, COSINE, TILE, CHUNK, 0,
+            docs, None, row_stride, scratch, places, alive, count,
+            query, gain, first_stop, stop, METRIC, METRIC == "cosine", 0, TILE, CHUNK, 0,
         )  # fmt: skip
         scores = prefix_scores(
-            sums + more_sums, squares + more_squares, alive, query, gain, stop, COSINE
+            sums + more_sums, squares + more_squares, alive, query, gain, stop, METRIC
         )
     if routes is not None:
         tl.store(routes + index, stop)

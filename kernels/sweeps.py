@@ -9,11 +9,15 @@ import triton
 import triton.language as tl
 
 from adawidth_fast import _core
+from adawidth_fast.sketch import bands as layout
 
 from .band import dot_rows
 
-BAND_CODES = tl.constexpr(_core.BAND_CODES)
-BAND_BYTES = tl.constexpr(_core.BAND_BYTES)
+BAND_CODES = tl.constexpr(layout.BAND_CODES)
+BAND_BYTES = tl.constexpr(layout.BAND_BYTES)
+LARGEST_CODE = tl.constexpr(layout.LARGEST_CODE)
+CODE_ERROR = tl.constexpr(layout.CODE_ERROR)
+UNDERFLOW = tl.constexpr(_core.UNDERFLOW)
 LINE = tl.constexpr(128)  # the bytes that one prefetch brings
 
 
@@ -63,6 +67,7 @@ def prefetch(
 @triton.jit
 def sweep_rows(
     docs: tl.tensor,
+    residuals: tl.tensor,
     row_stride: tl.tensor,
     scratch: tl.tensor,
     places: tl.tensor,
@@ -72,7 +77,9 @@ def sweep_rows(
     gain: tl.tensor,
     start: tl.tensor,
     stop: tl.tensor,
+    METRIC: tl.constexpr,
     SQUARES: tl.constexpr,
+    REFINED: tl.constexpr,
     TILE: tl.constexpr,
     CHUNK: tl.constexpr,
     AHEAD: tl.constexpr,
@@ -91,8 +98,9 @@ def sweep_rows(
             scratch, fetched, first + TILE, count, AHEAD,
         )  # fmt: skip
         sums, squares = dot_rows(
-            docs, row_stride, 1, rows, query, gain, start, stop, CHUNK, 8, tl.float32
-        )
+            docs, residuals, row_stride, 1, rows, query, gain, start, stop,
+            METRIC, REFINED, CHUNK, 8, tl.float32,
+        )  # fmt: skip
         tl.store(scratch + BLOCK + slots, sums.to(tl.int32, bitcast=True), mask=listed)
         if SQUARES:
             tl.store(scratch + 2 * BLOCK + slots, squares.to(tl.int32, bitcast=True), mask=listed)
@@ -103,8 +111,35 @@ def sweep_rows(
 
 
 @triton.jit
-def sweep_sketch(
+def band_weights(
+    query: tl.tensor, centre: tl.tensor, scales: tl.tensor, gain: tl.tensor, ROUNDING: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor, tl.tensor, tl.tensor, tl.tensor]:
+    """A query in the band where these arrays start.
+
+    Over the band, gain * query . row is offset + step * (weights . codes), give or take
+    offset_error + step * step_error. Returns the weights, those three, and the query's squares.
+    """
+    lanes = tl.arange(0, BAND_BYTES)
+    coded = lanes < BAND_CODES
+    values = tl.load(query + lanes, mask=coded, other=0).to(tl.float32)
+    weights = values * gain * tl.load(scales + lanes, mask=coded, other=0)
+    offsets = values * gain * tl.load(centre + lanes, mask=coded, other=0)
+    step_error = tl.sum(tl.abs(weights)) * (CODE_ERROR + (LARGEST_CODE + 1) * ROUNDING)
+    squares = tl.sum(values.to(tl.float64) * values.to(tl.float64))
+    return weights, tl.sum(offsets), tl.sum(tl.abs(offsets)) * ROUNDING, step_error, squares
+
+
+@triton.jit
+def split_trailers(trailers: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
+    """The steps and the tails, from the last four bytes of bands."""
+    steps = (trailers << 16).to(tl.float32, bitcast=True)
+    return steps, (trailers & -65536).to(tl.float32, bitcast=True)
+
+
+@triton.jit
+def sweep_band(
     band: tl.tensor,
+    centre: tl.tensor,
     scales: tl.tensor,
     scratch: tl.tensor,
     places: tl.tensor,
@@ -112,29 +147,26 @@ def sweep_sketch(
     count: tl.tensor,
     query: tl.tensor,
     gain: tl.tensor,
-    coordinates: tl.tensor,
-    rounding: tl.tensor,
+    ROUNDING: tl.constexpr,
     TILE: tl.constexpr,
     AHEAD: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor, tl.tensor]:
-    """One band of the sketch, where `query` and `scales` start and have `coordinates` left.
+    """One band, at whose first coordinate `query`, `centre` and `scales` start.
 
     Returns the packed rows' sums, bounds on their errors and their tails' norms, then the query's
     squares in this band.
     """
     BLOCK: tl.constexpr = places.shape[0]
     lanes = tl.arange(0, BAND_BYTES)
-    coded = lanes < tl.minimum(coordinates, BAND_CODES)
-    values = tl.load(query + lanes, mask=coded, other=0).to(tl.float32)
-    weights = values * gain * tl.load(scales + lanes, mask=coded, other=0)
     tl.debug_barrier()
     fetched = tl.zeros([], tl.int32)
     fetched = prefetch(band, BAND_BYTES, BAND_BYTES, scratch, fetched, TILE, count, AHEAD)
 
-    squares = tl.sum(values.to(tl.float64) * values.to(tl.float64))
-    unit = tl.maximum(tl.max(tl.abs(weights)), 1e-30) / 32760
-    # Each of the row's codes is at most 127 and off by half a step; each of ours by half a unit.
-    error = tl.sum(tl.abs(weights)) * (0.501 + 128 * rounding) + unit * (0.52 * 127 * BAND_CODES)
+    weights, offset, offset_error, error, squares = band_weights(
+        query, centre, scales, gain, ROUNDING
+    )
+    unit = tl.maximum(tl.max(tl.abs(weights)), UNDERFLOW) / 32760
+    error += unit * (0.52 * LARGEST_CODE * BAND_CODES)  # each of our codes is off by half a unit
     query_codes = tl.floor(weights / unit + 0.5).to(tl.int32)
 
     first = 0
@@ -160,7 +192,5 @@ def sweep_sketch(
         tl.store(scratch + 2 * BLOCK + slots, trailers, mask=listed)
     tl.debug_barrier()
     sums = tl.load(scratch + BLOCK + places, mask=chosen, other=0)
-    trailers = tl.load(scratch + 2 * BLOCK + places, mask=chosen, other=0)  # two bfloat16
-    steps = (trailers << 16).to(tl.float32, bitcast=True)
-    tails = (trailers & -65536).to(tl.float32, bitcast=True)
-    return sums.to(tl.float32) * unit * steps, error * steps, tails, squares
+    steps, tails = split_trailers(tl.load(scratch + 2 * BLOCK + places, mask=chosen, other=0))
+    return sums.to(tl.float32) * unit * steps + offset, error * steps + offset_error, tails, squares

@@ -2,11 +2,14 @@
 
 import os
 import shutil
+from contextlib import nullcontext
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import adawidth_fast as aw
+from adawidth_fast.contract import BaseStore
 
 # Triton chooses between its compiler and its interpreter once, as it is imported.
 os.environ.setdefault("TRITON_INTERPRET", "0" if shutil.which("nvidia-smi") else "1")
@@ -51,15 +54,45 @@ class Cpu:
 
 
 class Kernels(Cpu):
-    """The Triton kernels: on the GPU if there is one, else under the interpreter."""
+    """The Triton kernels: on the GPU if there is one, else under the interpreter.
+
+    A small batch gets a full pass. `way` forces what a large one would get: "gated" or "sifted".
+    """
+
+    def __init__(self, kind, way=None):
+        super().__init__(kind)
+        self.way = way
+
+    def forced(self, docs):
+        from adawidth_fast.gpu import ranking
+
+        if isinstance(docs, BaseStore) and vars(docs).get("way") != self.way:
+            docs.way = self.way
+            docs.backend.replays.clear()  # they would repeat the other way
+        if self.way is None:
+            return nullcontext()
+        return mock.patch.multiple(
+            ranking,
+            gating_pays=lambda corpus, lists, k, gates: self.way == "gated",
+            sifting_pays=lambda corpus, lists, k, gates: gates.stops,
+        )
+
+    def rerank(self, queries, docs, candidates, k=10, **options):
+        with self.forced(docs):
+            return super().rerank(queries, docs, candidates, k, **options)
+
+    def explain(self, queries, docs, candidates, k=10, **options):
+        """For NumPy queries, whose results are arrays."""
+        with self.forced(docs):
+            return aw.explain(queries, docs, candidates, k, **options)
 
     def place(self, docs, metric="ip"):
+        import triton_interpreter
         from adawidth_fast.gpu import CudaMatrix, CudaStore
 
+        triton_interpreter.adjust()
         if isinstance(docs, aw.Store):
-            placed = CudaStore(docs, DEVICE) if INTERPRETED else docs.to(DEVICE)
-            placed._always_gate = True
-            return placed
+            return CudaStore(docs, DEVICE) if INTERPRETED else docs.to(DEVICE)
         return CudaMatrix(self.argument(docs), metric) if INTERPRETED else self.argument(docs)
 
     def argument(self, value):
@@ -88,5 +121,7 @@ class Kernels(Cpu):
 KINDS = ("matrix", "store", "store-no-sketch")
 BACKENDS = [
     *(pytest.param(Cpu(kind), id=kind) for kind in KINDS),
-    *(pytest.param(Kernels(kind), id=f"triton-{kind}", marks=KERNELS) for kind in KINDS),
+    pytest.param(Kernels("matrix"), id="triton-matrix", marks=KERNELS),
+    pytest.param(Kernels("store-no-sketch"), id="triton-store", marks=KERNELS),
+    pytest.param(Kernels("store", "gated"), id="triton-gated", marks=KERNELS),
 ]

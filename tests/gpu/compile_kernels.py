@@ -8,8 +8,9 @@ import torch
 from triton.backends.compiler import GPUTarget
 
 import adawidth_fast as aw
-from adawidth_fast import _core, gpu
+from adawidth_fast import gpu
 from adawidth_fast.gpu.launch import Launcher
+from adawidth_fast.plans.cascade_fitting import Evidence
 
 seen = set()
 
@@ -38,14 +39,16 @@ def main():
         rows, adapter=aw.Adapter.fit(rows, reflections=2), metric="cosine", ids=range(8)
     )
     store.remove([0])
-    placed, space = gpu.CudaStore(store, "cpu"), store._space
+    placed, space = gpu.CudaStore(store, "cpu"), store.backend.traits.space
     trees = np.zeros((1, 1, 1), np.uint8), np.zeros((1, 1, 1), "f4"), np.zeros((1, 1, 2), "f4")
     for plan in (
         aw.Exact(),
-        aw.Cascade(space, 10, 0.9, (_core.BAND_CODES // 2,), (0.5,)),
+        aw.Cascade(space, 10, 0.9, (62,), (0.5,), evidence=Evidence(None, 8, 8, 1, 500)),
         aw.Router(space, (64, 128), 0.0, 64.0, *trees),
     ):
         aw.rerank(queries, placed, candidates, plan=plan)
+    with gpu.unchecked():
+        aw.rerank(queries[:99], placed, torch.zeros(99, 5000, dtype=torch.int32))
 
 
 if __name__ == "__main__":

@@ -144,7 +144,7 @@ def test_calls_of_one_shape_each_read_their_own_arguments(plan):
             assert_allclose(
                 found.scores, aw.rerank(asked, theirs, lists, 2, plan=plan).scores, 1e-5
             )
-    assert len(placed._replays) == 1
+    assert len(placed.backend.replays) == 1
     with pytest.raises(IndexError, match=r"candidates\[0, 0\] is"):
         gpu.rerank(asked, placed, lists + 40, 2, plan=plan)
 

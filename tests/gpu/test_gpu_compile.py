@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-READERS = {"band_kernel", "gated_kernel", "rotate_kernel", "routed_kernel"}
+READERS = {"band_kernel", "gated_kernel", "rotate_kernel", "routed_kernel", "sift_kernel"}
 KERNELS = {*READERS, "best_kernel", "find_rows_kernel", "name_rows_kernel"}
 
 

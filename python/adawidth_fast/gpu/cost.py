@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from .. import _core
-from .corpus import Corpus
+from ..sketch.bands import BAND_BYTES, BAND_CODES
+from .corpus import Corpus, Shortlists
 
 _LINE = 64
 
@@ -17,33 +17,52 @@ def _lines(starts: Tensor, sizes: Tensor) -> Tensor:
     return (ends - torch.maximum(first, covered)).clamp(min=0).sum(1)
 
 
-def cost_of(
-    corpus: Corpus, rows: Tensor, row_stops: Tensor, sketch_stops: Tensor, read_norms: bool
-) -> tuple[Tensor, Tensor]:
-    """Each query's mean width and bytes read.
+class Trace:
+    """Where each candidate's reads of its row and of its bands ended."""
 
-    `rows` has -1 where nothing was read. The stops say where a candidate's reads of its row and
-    of its sketch ended, and broadcast to `rows`.
-    """
-    ordered, order = rows.long().sort()
-    repeats = torch.nn.functional.pad(ordered[:, 1:] == ordered[:, :-1], (1, 0))
-    counted = (ordered >= 0) & ~repeats
-    row_stops, sketch_stops = (
-        stops.expand_as(rows).gather(1, order).long() * counted
-        for stops in (row_stops, sketch_stops)
-    )
-    widths = torch.maximum(row_stops, sketch_stops.clamp(max=corpus.width))
-    mean_width = widths.sum(1).double() / counted.sum(1).clamp(min=1)
+    def __init__(self, corpus: Corpus, lists: Shortlists) -> None:
+        self._corpus = corpus
+        self._row_stops = lists.candidates.new_zeros(lists.size, lists.depth, dtype=torch.int64)
+        self._band_stops = self._row_stops.clone()
+        self._read_norms = False
 
-    item, (row_stride, column_stride) = corpus.rows.element_size(), corpus.strides
-    heads = corpus.rows.data_ptr() % _LINE + ordered * (row_stride * item)
-    if column_stride == 1:
-        lines = _lines(heads, row_stops * item)
-    else:
-        columns = torch.arange(corpus.width, device=rows.device)
-        starts = heads[:, :, None] + columns * (column_stride * item)
-        lines = _lines(starts.flatten(1), (columns < row_stops[:, :, None]).flatten(1) * item)
-    lines += (sketch_stops // _core.BAND_CODES).sum(1) * (_core.BAND_BYTES // _LINE)
-    if read_norms:
-        lines += _lines(4 * ordered, 4 * counted)
-    return mean_width, lines * _LINE
+    def read_rows(self, stops: Tensor | int) -> None:
+        self._row_stops = self._row_stops.clamp(min=stops)
+
+    def read_gates(self, reached: Tensor, from_bands: bool) -> None:
+        """Takes what `gated_kernel` writes."""
+        finished, metric = reached < 0, self._corpus.metric
+        stops = torch.where(finished, ~reached, reached)
+        self.read_rows(finished * self._corpus.width)
+        if from_bands:
+            self._band_stops = self._band_stops.clamp(min=stops)
+        else:
+            self.read_rows(stops)
+        self._read_norms |= metric == "l2" or (metric == "ip" and not from_bands)
+
+    def figures(self, rows: Tensor, residuals: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Each query's mean width and bytes read. `rows` has -1 where nothing was read."""
+        corpus = self._corpus
+        ordered, order = rows.sort()
+        repeats = torch.nn.functional.pad(ordered[:, 1:] == ordered[:, :-1], (1, 0))
+        counted = (ordered >= 0) & ~repeats
+        row_stops = self._row_stops.gather(1, order) * counted
+        band_stops = self._band_stops.gather(1, order) * counted
+        widths = torch.maximum(row_stops, band_stops)
+        mean_width = widths.sum(1).double() / counted.sum(1).clamp(min=1)
+
+        item, (row_stride, column_stride) = corpus.rows.element_size(), corpus.strides
+        heads = corpus.rows.data_ptr() % _LINE + ordered * (row_stride * item)
+        if column_stride == 1:
+            lines = _lines(heads, row_stops * item)
+        else:
+            columns = torch.arange(corpus.width, device=rows.device)
+            starts = heads[:, :, None] + columns * (column_stride * item)
+            lines = _lines(starts.flatten(1), (columns < row_stops[:, :, None]).flatten(1) * item)
+        lines += (band_stops // BAND_CODES).sum(1) * (BAND_BYTES // _LINE)
+        if residuals is not None:
+            size = residuals.shape[1]
+            lines += _lines(size * ordered, size * (row_stops == corpus.width))
+        if self._read_norms:
+            lines += _lines(4 * ordered, 4 * counted)
+        return mean_width, lines * _LINE

@@ -20,20 +20,27 @@ class Flag:
 
     def is_raised(self, device: torch.device) -> bool:
         """Wait for the current stream, which is a call's one synchronisation."""
-        if self is _ignored.get():
+        if not may_wait(device):
             return False
         if device.type == "cuda":
-            if torch.cuda.is_current_stream_capturing():
-                raise RuntimeError(
-                    "a call that checks its arguments cannot be captured in a CUDA graph; "
-                    "capture it inside `with adawidth_fast.gpu.unchecked():`"
-                )
             torch.cuda.current_stream(device.index).synchronize()
         return bool(self.word[0])
 
 
 _ignored: ContextVar[Flag | None] = ContextVar("ignored", default=None)
 _threads = threading.local()
+
+
+def may_wait(device: torch.device) -> bool:
+    """Whether this call may wait for the device, as it may outside `unchecked`."""
+    if _ignored.get() is not None:
+        return False
+    if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
+        raise RuntimeError(
+            "a call that checks its arguments cannot be captured in a CUDA graph; "
+            "capture it inside `with adawidth_fast.gpu.unchecked():`"
+        )
+    return True
 
 
 def lowered_flag() -> Flag:

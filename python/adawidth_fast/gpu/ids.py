@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..ids import Catalog
 from ..kernels.ids import MIXER, find_rows_kernel, name_rows_kernel
-from ..store.catalog import Catalog
 from .launch import Launcher
 from .tape import Tape
 

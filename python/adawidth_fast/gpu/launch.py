@@ -10,6 +10,7 @@ import triton
 from triton.compiler import ASTSource
 
 INTERPRETED: bool = triton.knobs.runtime.interpret
+REGISTERS = 128  # a thread's; more would leave too few programs to hide the memory's latency
 _OLDEST_CAPABILITY = (8, 0)
 _POINTER_TYPES = {
     torch.float16: "*fp16",
@@ -19,10 +20,12 @@ _POINTER_TYPES = {
     torch.int8: "*i8",
     torch.uint8: "*u8",
     torch.int32: "*i32",
+    torch.uint32: "*u32",
     torch.int64: "*i64",
 }
 
-
+Device = str | int | torch.device
+Constants = tuple[float | str, ...]
 Launch = Callable[..., None]  # takes a stream, then the kernel's arguments
 
 # The interpreter takes the tensors themselves.
@@ -33,7 +36,7 @@ def current_stream(device: torch.device) -> int:
     return 0 if INTERPRETED else triton.runtime.driver.active.get_current_stream(device.index)
 
 
-def usable_device(device: Any) -> torch.device:
+def usable_device(device: Device) -> torch.device:
     """`device` with its index, or an error that says why the kernels cannot run there."""
     try:
         chosen = torch.device(device)
@@ -90,7 +93,7 @@ class Launcher:
         programs: int,
         warps: int,
         types: tuple[torch.dtype | None, ...],
-        constants: tuple[int, ...],
+        constants: Constants,
     ) -> Launch:
         if INTERPRETED:
             return lambda stream, *arguments: self.kernel[(programs,)](*arguments)
@@ -106,13 +109,13 @@ class Launcher:
         self,
         warps: int,
         types: tuple[torch.dtype | None, ...],
-        constants: tuple[int, ...],
+        constants: Constants,
         target: Any = None,
     ) -> Any:
         """One variant of the kernel, for `target` or else the current device."""
         names = list(inspect.signature(self.kernel.fn).parameters)
         signature = {name: "i64" if name.endswith("_stride") else "i32" for name in names}
-        fixed: dict[str, int | None] = dict(zip(names[-len(constants) :], constants, strict=True))
+        fixed: dict[str, Any] = dict(zip(names[-len(constants) :], constants, strict=True))
         for name, dtype in zip(names, types, strict=False):
             if dtype is None:
                 fixed[name] = None
@@ -120,4 +123,5 @@ class Launcher:
                 signature[name] = _POINTER_TYPES[dtype]
         signature.update(dict.fromkeys(fixed, "constexpr"))
         source = ASTSource(self.kernel, signature, fixed)
-        return triton.compile(source, target, {"num_warps": warps, "maxnreg": self._registers})
+        options = {"num_warps": warps, "maxnreg": self._registers, "enable_fp_fusion": True}
+        return triton.compile(source, target, options)

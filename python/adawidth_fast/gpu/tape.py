@@ -4,13 +4,14 @@ Working out what to launch takes Python longer than a small batch takes the GPU.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from .launch import Launch, Launcher, address_of, current_stream
+from .launch import Constants, Launch, Launcher, address_of, current_stream
 
 _Allocation = tuple[int, Callable[..., Tensor], tuple[int, ...]]  # a slot, its maker and its shape
 
@@ -19,7 +20,7 @@ class _Step(NamedTuple):
     allocations: list[_Allocation]
     launch: Launch
     pointers: Callable[[list[Any]], tuple[Any, ...]]  # picks them from the slots
-    numbers: tuple[int, ...]
+    numbers: Constants
 
 
 class Replay(NamedTuple):
@@ -30,7 +31,7 @@ class Replay(NamedTuple):
     steps: list[_Step]
     outputs: Callable[[dict[int, Tensor]], tuple[Tensor, Tensor]]
 
-    def __call__(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
+    def __call__(self, *inputs: Tensor) -> tuple[Any, Any]:
         slots, made = [*map(address_of, inputs), *self.slots], {}
         stream = current_stream(self.device)
         for allocations, launch, pointers, numbers in self.steps:
@@ -45,14 +46,23 @@ class Tape:
     """Allocates and launches on the current stream, and remembers what it did."""
 
     def __init__(self, queries: Tensor, candidates: Tensor, rows: Tensor, fault: Tensor) -> None:
-        self.device, self.fault = rows.device, fault
+        self.device, self.fault = queries.device, fault
+        self.is_complete = True  # until torch does part of the work
         self._inputs = queries, candidates, rows, fault
-        self._made: list[Tensor] = []
-        self._launches: list[tuple[Launch, tuple[Tensor | None, ...], tuple[int, ...]]] = []
+        self._made: dict[
+            int, tuple[Tensor, float | None]
+        ] = {}  # by id, with what it is filled with
+        self._launches: list[tuple[Launch, tuple[Tensor | None, ...], Constants]] = []
 
     def empty(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
-        self._made.append(torch.empty(shape, dtype=dtype, device=self.device))
-        return self._made[-1]
+        tensor = torch.empty(shape, dtype=dtype, device=self.device)
+        self._made[id(tensor)] = tensor, None
+        return tensor
+
+    def full(self, value: float, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
+        tensor = torch.full(shape, value, dtype=dtype, device=self.device)
+        self._made[id(tensor)] = tensor, value
+        return tensor
 
     def launch(
         self,
@@ -61,7 +71,7 @@ class Tape:
         warps: int,
         tensors: tuple[Tensor | None, ...],
         integers: tuple[int, ...],
-        constants: tuple[int, ...],
+        constants: Constants,
     ) -> None:
         types = tuple(None if tensor is None else tensor.dtype for tensor in tensors)
         launch = launcher.bind(self.device, programs, warps, types, constants)
@@ -79,11 +89,10 @@ class Tape:
     def replay(self, outputs: Sequence[Tensor]) -> Replay:
         """The same work on other inputs, in the constructor's order.
 
-        All of the work must have gone through this tape, and any tensor that is neither an input
-        nor from `empty` must outlive the replay.
+        The tape must be complete, and any tensor that it neither was given nor made must outlive
+        the replay.
         """
-        inputs = self._inputs
-        made = {id(tensor) for tensor in self._made}
+        inputs, made = self._inputs, self._made
         places = {id(tensor): slot for slot, tensor in enumerate(inputs)}
         slots: list[Any] = []
         steps: list[_Step] = []
@@ -96,7 +105,13 @@ class Tape:
                 lasting = tensor is not None and id(tensor) not in made
                 slots.append(address_of(tensor) if lasting else None)
                 if tensor is not None and not lasting:
-                    allocations.append((slot, tensor.new_empty(0).new_empty, tuple(tensor.shape)))
+                    like, (_, value) = tensor.new_empty(0), made[id(tensor)]
+                    make = (
+                        like.new_empty
+                        if value is None
+                        else partial(like.new_full, fill_value=value)
+                    )
+                    allocations.append((slot, make, tuple(tensor.shape)))
             pointers = itemgetter(*(places[id(tensor)] for tensor in tensors))
             steps.append(_Step(allocations, launch, pointers, numbers))
         return Replay(self.device, slots, steps, itemgetter(*(places[id(t)] for t in outputs)))
