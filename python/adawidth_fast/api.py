@@ -280,7 +280,7 @@ def _filtered(
         queries = _prepared(backend, queries)
         excluded = _excluded_rows(backend, exclude, queries.values.shape[:-1])
     if not (isinstance(allow, list | tuple) and allow and isinstance(allow[0], Subset)):
-        allowed = None if allow is None else allowed_rows(allow, backend.catalog)
+        allowed = None if allow is None else allowed_rows(on_host(allow), backend.catalog)
         return run(queries, Scope(allowed, excluded))
     queries = _prepared(backend, queries)
     groups = split_by_subset(allow, len(queries) if queries.values.ndim == 2 else 1)

@@ -12,7 +12,7 @@ from .._util.checks import Metric, thread_count
 from ..adapter import Adapter
 from ..ids import IdKind, Subset
 from .backend import Backend
-from .results import Prepared
+from .results import Prepared, on_host
 from .stages import Plan
 
 
@@ -70,6 +70,6 @@ class BaseStore:
 
     def subset(self, ids: Ids) -> Subset:
         """A filter for `search` that allows these ids, whatever is added or removed later."""
-        subset = Subset(ids)
+        subset = Subset(on_host(ids))
         subset.rows_in(self.backend.catalog)  # refuses ids of the wrong kind now
         return subset
