@@ -10,7 +10,17 @@ import triton.language as tl
 from adawidth_fast import _core
 
 from .best import NO_SCORE
-from .inputs import checked_norm, gain_to_unit, inverse_norm, query_norm, record, take_rows
+from .inputs import (
+    LARGEST_SCORE,
+    LEAST_SQUARES,
+    MOST_SQUARES,
+    checked_norm,
+    gain_to_unit,
+    inverse_norm,
+    query_norm,
+    record,
+    take_rows,
+)
 
 RESIDUAL_SHIFT = tl.constexpr(_core.RESIDUAL_SHIFT)
 
@@ -112,7 +122,7 @@ def row_scores(
         sums = cosines(sums, squares)
     if UNIT_ROWS and docs.dtype.element_ty != tl.float16:
         # Only wider types have values whose squares leave float32.
-        again = tl.where((squares > 1e-25) & (squares < 1e37), -1, rows)
+        again = tl.where((squares > LEAST_SQUARES) & (squares < MOST_SQUARES), -1, rows)
         if tl.max(again) >= 0:
             wide, norms = dot_rows(
                 docs, None, row_stride, column_stride, again, query, gain, start, stop,
@@ -120,7 +130,7 @@ def row_scores(
             )  # fmt: skip
             wide *= scale.to(tl.float64) / tl.sqrt(tl.where(norms == 0, 1, norms))
             sums = tl.where(again >= 0, wide.to(tl.float32), sums)
-    finite = tl.abs(sums) < 3e38
+    finite = tl.abs(sums) < LARGEST_SCORE
     record(fault, (rows >= 0) & ~finite)
     return tl.where((rows >= 0) & finite, sums, NO_SCORE)
 

@@ -8,7 +8,7 @@ from adawidth_fast import _core
 
 from .best import NO_SCORE, kth_best, write_best
 from .estimates import first_estimates, gain_and_scale, next_estimates, within_margin
-from .inputs import checked_norm, query_norm, take_rows
+from .inputs import scored_norm, take_rows
 from .sweeps import UNDERFLOW, pack, sweep_rows
 
 LIKELY_GAIN = tl.constexpr(_core.LIKELY_GAIN)
@@ -71,9 +71,7 @@ def gated_kernel(
     ids = candidates + index * list_stride + slots
     rows = take_rows(ids, slots < depth, size, removed, skip, fault)
     query = queries + index * query_stride
-    norm = checked_norm(query, length, fault, METRIC, 1024)
-    if length != width:
-        norm = query_norm(query, 0, width, 1024)
+    norm = scored_norm(query, length, width, fault, METRIC)
     gain, scale = gain_and_scale(norm, METRIC)
 
     alive = rows >= 0

@@ -19,11 +19,13 @@ def find_rows_kernel(
     seed: tl.tensor,
     homes: tl.tensor,
     depth: tl.tensor,
+    overrides: tl.tensor,
     TILE: tl.constexpr,
 ) -> None:
     """Probes a table of (id, row) pairs, linearly from each id's home, as `gpu.ids` lays it out.
 
-    An empty entry is (-1, -1), and the last entry is empty.
+    An empty entry is (-1, -1), and the last entry is empty. With `overrides`, the ids that are
+    not found keep the rows that they have.
     """
     tiles = (depth - 1) // TILE + 1
     index = (tl.program_id(0) // tiles).to(tl.int64)
@@ -40,7 +42,8 @@ def find_rows_kernel(
         found = tl.where(pending & (there == wanted), row, found)
         pending &= (there != wanted) & (there != -1)
         places += 2
-    tl.store(rows + index * depth + slots, found, mask=slots < depth)
+    written = (slots < depth) & (found >= tl.where(overrides == 0, UNKNOWN, 0))
+    tl.store(rows + index * depth + slots, found, mask=written)
 
 
 @triton.jit

@@ -8,6 +8,11 @@ from adawidth_fast import _core
 
 MAX_NORM = tl.constexpr(_core.MAX_NORM)
 MAX_DISTANCE = tl.constexpr(_core.MAX_DISTANCE)
+LARGEST_SCORE = tl.constexpr(3e38)
+
+# Outside these, a row's squares may have left float32.
+LEAST_SQUARES = tl.constexpr(1e-25)
+MOST_SQUARES = tl.constexpr(1e37)
 
 
 @triton.jit
@@ -31,6 +36,15 @@ def is_live(rows: tl.tensor, known: tl.tensor, removed: tl.tensor) -> tl.tensor:
         bits = tl.load(removed + (rows >> 3), mask=known, other=0).to(tl.int32)
         known &= ((bits >> (rows & 7).to(tl.int32)) & 1) == 0
     return known
+
+
+@triton.jit
+def rows_at(allowed: tl.tensor, first: tl.tensor, slots: tl.tensor) -> tl.tensor:
+    """The rows in these slots of a search, which counts them from `first`."""
+    rows = first + slots
+    if allowed is not None:
+        rows = tl.load(allowed + rows)
+    return rows
 
 
 @triton.jit
@@ -72,6 +86,17 @@ def checked_norm(
     norm = query_norm(query, 0, length, LANES)
     limit: tl.constexpr = MAX_DISTANCE if METRIC == "l2" else MAX_NORM
     tl.store(fault, 1, mask=(norm > limit) | (norm != norm))
+    return norm
+
+
+@triton.jit
+def scored_norm(
+    query: tl.tensor, length: tl.tensor, width: tl.tensor, fault: tl.tensor, METRIC: tl.constexpr
+) -> tl.tensor:
+    """Checks a query, and gives the norm of its first `width` values."""
+    norm = checked_norm(query, length, fault, METRIC, 1024)
+    if length != width:
+        norm = query_norm(query, 0, width, 1024)
     return norm
 
 

@@ -7,7 +7,8 @@ import triton.language as tl
 from .band import row_scores
 from .best import NO_SCORE
 from .estimates import first_estimates, gain_and_scale, next_estimates, within_margin
-from .inputs import checked_norm, query_norm, take_rows
+from .inputs import scored_norm, take_rows
+from .survivors import FINALISTS, TALLIES, queued_rows
 from .sweeps import UNDERFLOW, pack, prefetch, unpack
 
 
@@ -29,6 +30,10 @@ def sift_kernel(
     values: tl.tensor,
     partial_sums: tl.tensor,
     reached: tl.tensor,
+    queue: tl.tensor,
+    tallies: tl.tensor,
+    allowed: tl.tensor,
+    finalists: tl.tensor,
     fault: tl.tensor,
     row_stride: tl.tensor,
     column_stride: tl.tensor,
@@ -43,6 +48,10 @@ def sift_kernel(
     batch: tl.tensor,
     depth: tl.tensor,
     skip: tl.tensor,
+    first_slot: tl.tensor,
+    slot_count: tl.tensor,
+    group: tl.tensor,
+    most_turns: tl.tensor,
     METRIC: tl.constexpr,
     UNIT_ROWS: tl.constexpr,
     REFINED: tl.constexpr,
@@ -61,21 +70,33 @@ def sift_kernel(
     last of its `floor_stride` entries in `floors`. The others' `values` are their scores.
     With `factors` nothing is scored: a value is what the last stage's gate compares.
     `reached` is as in `gated_kernel`.
+
+    With a `queue`, the candidates are a search's lists (see `survivors`). The rows that reach the
+    floor are appended to `finalists`, with their `values`. If they are more than `depth`, or the
+    queue is longer than `most_turns`, the result is incomplete and fault[1] is set.
     """
     ROWS_AHEAD: tl.constexpr = 0 if ROWS_ON_HOST else AHEAD
     scratch += tl.program_id(0).to(tl.int64) * (3 * BLOCK)
     segments = (depth - 1) // BLOCK + 1
     turns = batch * segments
+    if queue is not None:
+        turns = tl.load(tallies)
+        tl.store(fault + 1, 1, mask=(turns > most_turns) & (tl.program_id(0) == 0))
+        turns = tl.where(turns > most_turns, 0, turns)
     turn = tl.program_id(0)
     while turn < turns:
-        index = (turn // segments).to(tl.int64)
-        slots = turn % segments * BLOCK + tl.arange(0, BLOCK)
-        ids = candidates + index * list_stride + slots
-        rows = take_rows(ids, slots < depth, size, removed, skip, fault)
+        if queue is not None:
+            index, rows = queued_rows(
+                tl.load(queue + turn), candidates, tallies, allowed, removed,
+                first_slot, slot_count, group, batch, BLOCK,
+            )  # fmt: skip
+        else:
+            index = (turn // segments).to(tl.int64)
+            slots = turn % segments * BLOCK + tl.arange(0, BLOCK)
+            ids = candidates + index * list_stride + slots
+            rows = take_rows(ids, slots < depth, size, removed, skip, fault)
         query = queries + index * query_stride
-        norm = checked_norm(query, length, fault, METRIC, 1024)
-        if length != width:
-            norm = query_norm(query, 0, width, 1024)
+        norm = scored_norm(query, length, width, fault, METRIC)
         gain, scale = gain_and_scale(norm, METRIC)
         floor = tl.full([], NO_SCORE, tl.float32)
         if floors is not None:
@@ -131,6 +152,14 @@ def sift_kernel(
             found = unpack(scratch + BLOCK, places, alive)
             last_stops = tl.where(alive, ~last_stops, last_stops)
 
+        if queue is not None:
+            # A floor is a score from another kernel, so its last bits are not relied on.
+            alive &= (found > NO_SCORE) & (found >= floor - tl.abs(floor) * ROUNDING)
+            count = tl.sum(alive.to(tl.int32))
+            taken = tl.atomic_add(tallies + FINALISTS + TALLIES * index, count, sem="relaxed")
+            tl.store(fault + 1, 1, mask=taken + count > depth)
+            slots = tl.where(alive, taken + tl.cumsum(alive.to(tl.int32), 0) - 1, depth)
+            tl.store(finalists + index * depth + slots, rows, mask=slots < depth)
         outputs = index * depth + slots
         tl.store(values + outputs, tl.where(alive, found, NO_SCORE), mask=slots < depth)
         if partial_sums is not None:

@@ -86,13 +86,13 @@ class Kernels(Cpu):
         with self.forced(docs):
             return aw.explain(queries, docs, candidates, k, **options)
 
-    def place(self, docs, metric="ip"):
+    def place(self, docs, metric="ip", rows="device"):
         import triton_interpreter
         from adawidth_fast.gpu import CudaMatrix, CudaStore
 
         triton_interpreter.adjust()
         if isinstance(docs, aw.Store):
-            return CudaStore(docs, DEVICE) if INTERPRETED else docs.to(DEVICE)
+            return CudaStore(docs, DEVICE, rows) if INTERPRETED else docs.to(DEVICE, rows=rows)
         return CudaMatrix(self.argument(docs), metric) if INTERPRETED else self.argument(docs)
 
     def argument(self, value):

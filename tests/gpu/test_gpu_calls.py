@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import adawidth_fast as aw
 from adawidth_fast.gpu import backend, unchecked
-from backends import DEVICE, KERNELS, Kernels
+from backends import DEVICE, INTERPRETED, KERNELS, Kernels
 from vectors import embeddings, shortlists, true_scores
 
 pytestmark = KERNELS
@@ -62,6 +62,20 @@ def test_string_ids_go_in_and_come_out():
         gpu.rerank(QUERY, placed, [[0]])
 
 
+def test_langchain_skips_only_the_documents_that_a_copy_lacks():
+    from langchain_core.documents import Document
+    from langchain_core.embeddings import DeterministicFakeEmbedding
+
+    from adawidth_fast.integrations.langchain import AdaWidthReranker
+
+    model, names = DeterministicFakeEmbedding(size=8), ["a", "b", "c"]
+    store = aw.Store.build(model.embed_documents(names), ids=names, metric="cosine")
+    reranker = AdaWidthReranker(store=gpu.place(store), embeddings=model, missing="skip")
+    store.remove(["c"])
+    found = reranker.compress_documents([Document(name, id=name) for name in "zabc"], "b")
+    assert [document.id for document in found] == ["b", "a"]
+
+
 def test_a_saved_store_with_added_and_removed_rows(tmp_path):
     rows, queries = embeddings(60, 1, 260)
     store = aw.Store.build(rows[:30], path=tmp_path / "docs.aw")
@@ -75,8 +89,6 @@ def test_a_saved_store_with_added_and_removed_rows(tmp_path):
         assert_array_equal(found.ids, expected.ids)
     with pytest.raises(IndexError, match=r"candidates\[0, 40\] is 41, which was removed"):
         gpu.rerank(queries, placed, everyone[:, 1:], 1)
-    store.remove([1])
-    assert 1 in placed
     assert_array_equal(placed.to("cpu").ids, placed.ids)
 
 
@@ -164,6 +176,31 @@ def test_unchecked_calls_take_a_bad_id_as_padding():
     assert gpu.rerank(QUERY, docs, [[0]], 1).ids.tolist() == [[0]]
     with pytest.raises(IndexError):
         gpu.rerank(QUERY, docs, [[3]])
+
+
+class Foreign:
+    """Another library's array on a GPU, which offers DLPack alone."""
+
+    def __init__(self, values):
+        self.tensor = gpu.argument(values)
+
+    def __dlpack__(self, **options):
+        return self.tensor.__dlpack__(**({} if INTERPRETED else options))
+
+    def __dlpack_device__(self):
+        return (13, 0) if INTERPRETED else self.tensor.__dlpack_device__()  # managed memory
+
+
+def test_other_libraries_arrays_are_read_in_place():
+    docs, queries = Foreign(DOCS), Foreign(np.float32(QUERY))
+    placed, candidates = gpu.place(docs), Foreign(np.uint32([[0, 1]]))
+    docs.tensor[1, 0] = 5
+    assert aw.rerank(queries, placed, candidates, 3).ids.tolist() == [[1, 0, -1]]
+    assert aw.search(queries, placed, 2).ids.tolist() == [[2, 1]]
+    with pytest.raises(IndexError, match=r"candidates\[0, 1\] is 4294967295"):
+        aw.rerank(queries, placed, Foreign(np.uint32([[0, 2**32 - 1]])))
+    on_cpu = torch.tensor([[2, 0]])
+    assert aw.rerank(queries, placed, on_cpu, 1).ids.device.type == DEVICE
 
 
 def test_arguments_of_the_wrong_kind():

@@ -8,6 +8,8 @@ import pytest
 import torch
 
 import adawidth_fast as aw
+from adawidth_fast.bench import synthetic
+from adawidth_fast.bench.searching import filled
 from adawidth_fast.evaluation import recall
 from adawidth_fast.gpu import unchecked
 from backends import NEEDS_DEVICE
@@ -36,7 +38,7 @@ def same(found, expected):
 
 
 @PLANS
-@pytest.mark.parametrize("metric", ["ip", "cosine"])
+@pytest.mark.parametrize("metric", ["ip", "cosine", "l2"])
 def test_the_batch_and_the_candidates_order_do_not_matter(metric, plan):
     _, placed, queries, candidates = case(metric)
     whole = aw.rerank(queries, placed, candidates, plan=plan)
@@ -54,7 +56,7 @@ def test_large_batches_are_exact_and_a_cascade_keeps_its_recall():
 
 
 @PLANS
-@pytest.mark.parametrize("depth", [2000, 4096])
+@pytest.mark.parametrize("depth", [2000, 4096, 20_000])
 def test_long_lists_match_the_cpu(plan, depth):
     store, placed, queries, _ = case()
     candidates = np.random.default_rng(0).integers(-1, 5000, (200, depth))
@@ -145,6 +147,118 @@ def test_scratch_space_is_bounded():
     found = aw.rerank(queries, placed, candidates)
     assert torch.cuda.max_memory_allocated() - before < 2**29
     assert (found.ids == found.ids[0]).all()
+
+
+@pytest.mark.parametrize(("depth", "k"), [(20_000, 10), (4096, 300)])
+def test_deep_lists_and_large_k_are_gated_and_exact(depth, k):
+    _, placed, queries, _ = large()
+    call = queries[:256], placed, torch.randint(len(placed), (256, depth), device="cuda")
+    assert same(aw.rerank(*call, k), (part[:, :k] for part in aw.rerank(*call, depth)))
+    assert aw.explain(*call, k).mean_width.mean() < 400
+
+
+@cache
+def large(metric="ip", decay=0.9):
+    """Enough rows for the largest tiles and groups."""
+    rows, queries = synthetic(20_000, 1100, 768, decay)
+    store = aw.Store.build(filled(rows, 1_500_001), metric=metric)
+    return store, store.to("cuda"), torch.tensor(queries).cuda(), torch.tensor(store.ids).cuda()
+
+
+@pytest.mark.parametrize(("metric", "decay"), [("ip", 0.9), ("l2", 0.6), ("cosine", 0)])
+@pytest.mark.parametrize("k", [10, 100, 1000])
+def test_a_search_is_a_full_pass_in_any_batch(metric, decay, k):
+    _, placed, queries, everyone = large(metric, decay)
+    whole = aw.search(queries, placed, k)
+    for size in (1, 64, 65, 65):  # the last is replayed
+        assert same(aw.search(queries[-size:], placed, k), (part[-size:] for part in whole))
+    full = aw.rerank(queries[:8], placed, everyone.expand(8, -1), len(everyone))
+    assert same((part[:8] for part in whole), (part[:, :k] for part in full))
+    offsets, _, ids = aw.range_search(queries, placed, float(whole.scores[:, 0].median()))
+    counts = offsets.diff()
+    assert torch.equal(ids[offsets[:-1][counts > 0]], whole.ids[counts > 0, 0])
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
+def test_the_tensor_cores_rounding_loses_no_row_of_a_tensor(dtype):
+    store, _, queries, everyone = large()
+    docs, queries = torch.tensor(store.vectors()).to("cuda", dtype), store.prepare(queries.cpu())
+    queries = queries.values.cuda()
+    found = aw.search(queries, docs, 50)
+    assert same(found, aw.rerank(queries, docs, everyone.expand(len(queries), -1), 50))
+
+
+def test_a_searchs_scratch_space_is_bounded_even_if_all_rows_tie():
+    _, placed, queries, _ = large()
+    queries = queries.repeat(20, 1)
+    queries[::1000] = 0
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    found = aw.search(queries, placed)
+    assert torch.cuda.max_memory_allocated() - before < 2**30
+    assert found.ids[1000].tolist() == list(range(10))
+
+
+def test_a_cascade_keeps_its_recall_in_a_search():
+    _, placed, queries, _ = large()
+    plan = aw.Cascade.fit(placed, queries[:500], recall=0.97)
+    found, exact = (aw.search(queries[500:], placed, plan=p).ids.cpu() for p in (plan, None))
+    assert np.mean(recall(found, exact)) >= 0.97
+
+
+def test_rows_on_the_host_take_a_third_of_the_device_and_give_the_same():
+    store, placed, queries, _ = large()
+    before = torch.cuda.memory_allocated()
+    far = store.to("cuda", rows="host")
+    between = torch.cuda.memory_allocated()
+    near = far.to("cuda", rows="device")
+    assert torch.cuda.memory_allocated() - between > 3 * (between - before)
+    expected = aw.search(queries, near, 500)
+    assert same(aw.search(queries, far), aw.search(queries, placed))
+    assert same(aw.rerank(queries, far, expected.ids), (part[:, :10] for part in expected))
+
+
+def test_calls_keep_one_snapshot_while_another_thread_refreshes():
+    rows, queries = embeddings(3000, 8, 256)
+    source = aw.Store.build(rows[:2000], ids=np.arange(2000) * 3)
+    placed, asked = source.to("cuda"), torch.tensor(queries).cuda()
+
+    def change():
+        for turn in range(1, 200):  # all eight best rows are replaced at once
+            source.add((2 + turn) * queries, ids=np.arange(8))
+            if turn % 50 == 0:
+                source.compact()
+            placed.refresh()
+
+    with ThreadPoolExecutor(1) as pool, torch.cuda.stream(torch.cuda.Stream()):
+        changing = pool.submit(change)
+        while not changing.done():
+            assert aw.search(asked, placed, 1).scores.std() < 0.2
+        changing.result()
+
+
+def test_a_graph_outlives_changes_to_the_store():
+    rows, queries = embeddings(3000, 8, 256)
+    source = aw.Store.build(rows)
+    source.remove([0])
+    call = torch.tensor(queries).cuda(), source.to("cuda"), torch.arange(1, 801).view(8, -1).cuda()
+    expected, graph = aw.rerank(*call), torch.cuda.CUDAGraph()
+    with unchecked(), torch.cuda.graph(graph):
+        found = aw.rerank(*call)
+    source.compact()
+    call[1].refresh()
+    torch.cuda.empty_cache()
+    graph.replay()
+    assert same(found, expected)
+
+
+def test_cupy_arrays_are_read_in_place():
+    cupy = pytest.importorskip("cupy")
+    store, _, queries, candidates = case()
+    docs = torch.tensor(store.vectors()).cuda()
+    foreign = [cupy.from_dlpack(array) for array in (queries, docs, candidates)]
+    assert same(aw.rerank(*foreign), aw.rerank(queries, docs, candidates.cpu()))
+    assert same(aw.search(*foreign[:2]), aw.search(queries, docs))
 
 
 def test_the_stores_device_is_used_and_the_callers_restored():

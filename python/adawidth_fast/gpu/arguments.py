@@ -1,6 +1,7 @@
 """Puts a call's arrays on the documents' device, without a copy if they are there already."""
 
-from typing import Any
+import weakref
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,10 +14,29 @@ from ..ids import Catalog
 _QUERY_TYPES = (torch.float32, torch.float16)
 _ID_TYPES = (torch.int64, torch.int32, torch.uint32)
 
+_subsets: dict[tuple[int, torch.device], Tensor] = {}  # by the id of their rows' array
+
+
+class Given(NamedTuple):
+    """A call's queries."""
+
+    queries: Any  # as they came, but for another library's array, which is now a tensor
+    values: Any  # those of prepared queries, or else the same
+    vectors: Tensor  # a matrix on the device
+    flat: bool
+
+    @property
+    def prepared(self) -> bool:
+        return self.values is not self.queries
+
+    def returned(self, array: Tensor) -> Any:
+        """NumPy in gives NumPy out."""
+        return array if isinstance(self.values, Tensor) else array.cpu().numpy()
+
 
 def as_tensor(value: Any) -> Any:
     """A view of another library's device array. Anything else stays as it is."""
-    if isinstance(value, Tensor) or not is_on_device(value):
+    if isinstance(value, Tensor | np.ndarray) or not is_on_device(value):
         return value
     return from_dlpack(value) if hasattr(value, "__dlpack__") else torch.as_tensor(value)
 
@@ -62,3 +82,24 @@ def uploaded(rows: Rows, device: torch.device) -> Tensor:
     """One list that all queries share is copied once."""
     distinct = rows[:1] if rows.ndim == 2 and rows.strides[0] == 0 else rows
     return _dense(torch.from_numpy(np.array(distinct, order="C")).to(device)).expand(rows.shape)
+
+
+def device_allowed(rows: Rows | None, device: torch.device) -> Tensor | None:
+    """A subset's rows, which are read-only, stay on the device for as long as it has them."""
+    if rows is None:
+        return None
+    key = id(rows), device
+    allowed = _subsets.get(key)
+    if allowed is None:
+        allowed = torch.from_numpy(rows.astype(np.int32)).to(device)
+        if not rows.flags.writeable:
+            _subsets[key] = allowed
+            weakref.finalize(rows, _subsets.pop, key, None)
+    return allowed
+
+
+def device_excluded(rows: Rows | None, part: slice, device: torch.device) -> Tensor | None:
+    """Those of a part of the batch, ascending."""
+    if rows is None or not rows.size:
+        return None
+    return torch.from_numpy(rows[part].astype(np.int32, order="C")).to(device).sort().values

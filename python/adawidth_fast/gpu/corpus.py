@@ -48,6 +48,24 @@ class Corpus(NamedTuple):
         return table
 
 
+class Window(NamedTuple):
+    """Part of the rows that a search may return: `size` of them from the `first` on."""
+
+    allowed: Tensor | None  # int32, ascending; None for all
+    first: int
+    size: int
+
+
+class Survivors(NamedTuple):
+    """See `kernels.survivors`."""
+
+    window: Window
+    group: int
+    lists: Tensor
+    queue: Tensor
+    tallies: Tensor
+
+
 class Shortlists(NamedTuple):
     """Queries in the corpus's coordinates and their candidates' rows, with dense last axes."""
 

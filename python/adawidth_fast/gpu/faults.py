@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import cache
 
@@ -10,10 +10,13 @@ import torch
 
 
 class Flag:
-    """One word of pinned host memory: a kernel can write it, and reading it takes no copy."""
+    """Pinned host memory, which a kernel can write and which takes no copy to read.
+
+    The first word is the flag. The second tells that a search has run out of room.
+    """
 
     def __init__(self) -> None:
-        self.tensor = torch.zeros(1, dtype=torch.int32, device="cpu")
+        self.tensor = torch.zeros(2, dtype=torch.int32, device="cpu")
         if torch.cuda.is_available():
             self.tensor = self.tensor.pin_memory()
         self.word = self.tensor.numpy().data
@@ -26,19 +29,28 @@ class Flag:
             torch.cuda.current_stream(device.index).synchronize()
         return bool(self.word[0])
 
+    def take_overflow(self) -> bool:
+        """After `is_raised`."""
+        overflowed, self.word[1] = self.word[1], 0
+        return bool(overflowed)
+
 
 _ignored: ContextVar[Flag | None] = ContextVar("ignored", default=None)
 _threads = threading.local()
+
+
+def is_capturing(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
 
 
 def may_wait(device: torch.device) -> bool:
     """Whether this call may wait for the device, as it may outside `unchecked`."""
     if _ignored.get() is not None:
         return False
-    if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
+    if is_capturing(device):
         raise RuntimeError(
-            "a call that checks its arguments cannot be captured in a CUDA graph; "
-            "capture it inside `with adawidth_fast.gpu.unchecked():`"
+            "a call that waits for the device, as a search always does, cannot be captured in a "
+            "CUDA graph; capture other calls inside `with adawidth_fast.gpu.unchecked():`"
         )
     return True
 
@@ -48,7 +60,7 @@ def lowered_flag() -> Flag:
     flag = _ignored.get() or getattr(_threads, "flag", None)
     if flag is None:
         flag = _threads.flag = Flag()
-    flag.word[0] = 0
+    flag.word[0] = flag.word[1] = 0
     return flag
 
 
@@ -59,12 +71,23 @@ def _lasting_flag() -> Flag:
 
 @contextmanager
 def unchecked() -> Iterator[None]:
-    """Within this, GPU calls return without waiting, so they can be captured in a CUDA graph.
+    """Within this, calls other than searches do not wait, so a CUDA graph can capture them.
 
     Nothing that only the device can see is raised: a bad id counts as padding, and a query that
     is not finite gets meaningless results. No stray memory is read in either case.
     """
-    token = _ignored.set(_lasting_flag())
+    with _ignoring(_lasting_flag()):
+        yield
+
+
+def checked() -> AbstractContextManager[None]:
+    """Undoes `unchecked`, for calls that cannot do without waiting."""
+    return _ignoring(None)
+
+
+@contextmanager
+def _ignoring(flag: Flag | None) -> Iterator[None]:
+    token = _ignored.set(flag)
     try:
         yield
     finally:

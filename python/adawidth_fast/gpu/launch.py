@@ -71,6 +71,13 @@ def checked_device(device: torch.device) -> torch.device:
     return device
 
 
+@cache
+def is_roomy(device: torch.device) -> bool:
+    """Whether a program has the shared memory for the largest tiles."""
+    card = torch.cuda.get_device_properties(device) if device.type == "cuda" else None
+    return getattr(card, "shared_memory_per_block_optin", 0) >= 200 * 1024
+
+
 def power_of_two(count: int, low: int, high: int) -> int:
     """The least power of two that reaches `count`, kept within `low` and `high`."""
     return min(high, max(low, 1 << (count - 1).bit_length()))

@@ -15,9 +15,11 @@ from .launch import Launcher, power_of_two
 # One program can rank a shortlist of this depth and return this many.
 DEEPEST_BLOCK = 4096
 MOST_RANKS = 128
+BYTES_A_CANDIDATE = 48  # of scratch space, at most
 
 _BAND_VALUES = 2048  # that a program of two warps reads at a time
 _BEST_PER_WARP = 512  # candidates
+_SORTED_AT_ONCE = 2**21
 
 _band = Launcher(band_kernel)
 _best = Launcher(best_kernel)
@@ -113,7 +115,7 @@ def best_of(scores: Tensor, lists: Shortlists, k: int) -> tuple[Tensor, Tensor]:
         tape.launch(_best, lists.size, warps, (scores, candidates, *best), integers, (block,))
         return best
 
-    tape.is_complete = False
+    tape.abandon()
     candidates = candidates.long() if candidates.dtype == torch.uint32 else candidates
     if (count := leading_count(depth, k, tape.device)) < depth:
         leading, places = scores.topk(count, sorted=False)
@@ -121,13 +123,16 @@ def best_of(scores: Tensor, lists: Shortlists, k: int) -> tuple[Tensor, Tensor]:
         cutoff = leading.amin(1)
         if ((best[0][:, -1] > cutoff) | (cutoff == -torch.inf)).all():
             return best
-    best_scores, best_rows = new_results(lists, k)
-    rows, order = candidates.masked_fill(scores == -torch.inf, -1).sort()
-    scores = scores.gather(1, order) + 0.0  # -0 ties with 0
-    scores[:, 1:].masked_fill_(rows[:, 1:] == rows[:, :-1], -torch.inf)
-    scores, order = scores.sort(descending=True, stable=True)
-    best_scores.fill_(-torch.inf)[:, :depth] = scores[:, :k]
-    best_rows[:, :depth] = rows.gather(1, order[:, :k])
+    best_scores = tape.full(-torch.inf, lists.size, k)
+    best_rows = tape.empty(lists.size, k, dtype=torch.int64)
+    step = max(1, _SORTED_AT_ONCE // depth)
+    for part in (slice(first, first + step) for first in range(0, lists.size, step)):
+        rows, order = candidates[part].masked_fill(scores[part] == -torch.inf, -1).sort()
+        values = scores[part].gather(1, order) + 0.0  # -0 ties with 0
+        values[:, 1:].masked_fill_(rows[:, 1:] == rows[:, :-1], -torch.inf)
+        values, order = values.sort(descending=True, stable=True)
+        best_scores[part, :depth] = values[:, :k]
+        best_rows[part, :depth] = rows.gather(1, order[:, :k])
     return best_scores, best_rows.masked_fill_(best_scores == -torch.inf, -1)
 
 

@@ -9,7 +9,7 @@ from .. import _core
 from ..contract import Program
 from .corpus import Corpus, Shortlists
 from .cost import Trace
-from .gates import NO_DEPTHS, Gates
+from .gates import NO_DEPTHS, Gates, team_for
 from .passes import (
     Scoring,
     best_of,
@@ -53,7 +53,7 @@ def rank(
         return _rank_by_margins(corpus, lists, k, program, gates, trace)
     if program.is_exact and fits_a_program(lists.depth, k) and gating_pays(corpus, lists, k, gates):
         best = new_results(lists, k)
-        gates.rank(corpus, lists, best, NO_DEPTHS, trace)
+        gates.rank(corpus, lists, best, team_for(lists), NO_DEPTHS, trace)
         return best
     if sifting_pays(corpus, lists, k, gates):
         return _rank_by_sifting(corpus, lists, k, gates, trace)
@@ -85,7 +85,7 @@ def _rank_by_sifting(
     corpus: Corpus, lists: Shortlists, k: int, gates: Gates, trace: Trace | None
 ) -> tuple[Tensor, Tensor]:
     """Exact gates for any depth and k. The scores of the likeliest rows set each query's floor."""
-    lists.tape.is_complete = False
+    lists.tape.abandon()
     likely = gates.first(1)._replace(factors=(_core.LIKELY_GAIN,)).sift(corpus, lists, None)
     places = likely.topk(min(k + k // 2 + 1, lists.depth), sorted=False).indices
     leaders = lists.with_candidates(lists.candidates.long().gather(1, places))
@@ -103,13 +103,13 @@ def _rank_by_margins(
     """Margins decide the result, so they are applied alike whatever the batch."""
     exact = Gates.of(program.otherwise.stages[:-1], corpus) if program.otherwise else None
     if fits_a_program(lists.depth, k):
-        best = new_results(lists, k)
-        gates.rank(corpus, lists, best, program.depths, trace)
+        best, team = new_results(lists, k), team_for(lists)
+        gates.rank(corpus, lists, best, team, program.depths, trace)
         if exact is not None:
-            exact.rank(corpus, lists, best, program.depths, trace)
+            exact.rank(corpus, lists, best, team, program.depths, trace)
         return best
 
-    lists.tape.is_complete = False
+    lists.tape.abandon()
     rows = live_rows(corpus, lists)
     spared = gave_way(program, rows)[:, None]
     sums = lists.tape.empty(lists.size, lists.depth)

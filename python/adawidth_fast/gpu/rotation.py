@@ -6,11 +6,10 @@ from torch import Tensor
 
 from ..adapter import Adapter
 from ..kernels.rotate import MATRIX_GAIN, STEP, rotate_kernel
-from .launch import Launcher
+from .launch import Launcher, is_roomy
 from .tape import Tape
 
 _WIDEST_TILE = 128
-_LARGE_TILE_BYTES = 200 * 1024  # of shared memory
 
 _rotate = Launcher(rotate_kernel)
 
@@ -18,8 +17,7 @@ _rotate = Launcher(rotate_kernel)
 class Rotation:
     def __init__(self, adapter: Adapter, width: int, device: torch.device) -> None:
         self._dim = adapter.dim
-        card = torch.cuda.get_device_properties(device) if device.type == "cuda" else None
-        self._roomy = getattr(card, "shared_memory_per_block_optin", 0) >= _LARGE_TILE_BYTES
+        self._roomy = is_roomy(device)
         self._columns = -(-width // _WIDEST_TILE) * _WIDEST_TILE
         matrix = np.zeros((self._columns, -(-self._dim // STEP.value) * STEP.value), np.float32)
         matrix[:width, : self._dim] = adapter.matrix[:, :width].T * np.float32(MATRIX_GAIN.value)

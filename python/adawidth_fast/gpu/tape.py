@@ -47,7 +47,7 @@ class Tape:
 
     def __init__(self, queries: Tensor, candidates: Tensor, rows: Tensor, fault: Tensor) -> None:
         self.device, self.fault = queries.device, fault
-        self.is_complete = True  # until torch does part of the work
+        self.is_complete = True
         self._inputs = queries, candidates, rows, fault
         self._made: dict[
             int, tuple[Tensor, float | None]
@@ -55,14 +55,21 @@ class Tape:
         self._launches: list[tuple[Launch, tuple[Tensor | None, ...], Constants]] = []
 
     def empty(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
-        tensor = torch.empty(shape, dtype=dtype, device=self.device)
-        self._made[id(tensor)] = tensor, None
-        return tensor
+        return self._noted(torch.empty(shape, dtype=dtype, device=self.device), None)
 
     def full(self, value: float, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
-        tensor = torch.full(shape, value, dtype=dtype, device=self.device)
-        self._made[id(tensor)] = tensor, value
+        return self._noted(torch.full(shape, value, dtype=dtype, device=self.device), value)
+
+    def _noted(self, tensor: Tensor, value: float | None) -> Tensor:
+        if self.is_complete:
+            self._made[id(tensor)] = tensor, value
         return tensor
+
+    def abandon(self) -> None:
+        """Stop recording, since torch does part of the work, or the work depends on the values."""
+        self.is_complete = False
+        self._made.clear()
+        self._launches.clear()
 
     def launch(
         self,
@@ -77,7 +84,8 @@ class Tape:
         launch = launcher.bind(self.device, programs, warps, types, constants)
         pointers = [None if tensor is None else address_of(tensor) for tensor in tensors]
         launch(current_stream(self.device), *pointers, *integers, *constants)
-        self._launches.append((launch, tensors, integers + constants))
+        if self.is_complete:
+            self._launches.append((launch, tensors, integers + constants))
 
     def began_with(self, queries: Tensor, candidates: Tensor) -> bool:
         """Whether the work read all of these in place, rather than a part or a converted copy."""

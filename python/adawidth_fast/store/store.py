@@ -206,12 +206,15 @@ class Store(SavedStore):
     def to(
         self, device: str | int | torch.device, *, rows: Literal["device", "host"] = "device"
     ) -> Store | CudaStore:
-        """A copy of the store on a CUDA device, or the store itself for "cpu"."""
+        """A copy of the store on a CUDA device, or the store itself for "cpu".
+
+        With rows="host" only the sketch is on the device, and the rows are in pinned memory.
+        """
         if str(device) == "cpu":
             return self
         from ..gpu import CudaStore  # loads torch and Triton
 
-        return CudaStore(self, device)
+        return CudaStore(self, device, rows)
 
     def info(self) -> dict[str, Any]:
         """What the store holds, and where, as plain values."""
