@@ -1,10 +1,11 @@
-"""Time reranking on a GPU beside torch, and write the tables in Markdown.
+"""Time the GPU back end beside torch, and write the tables in Markdown.
 
-    python benchmarks/gpu.py embeddings.npz --out gpu.md
+    python benchmarks/gpu.py embeddings.npz            # search, and rows on the host
+    python benchmarks/gpu.py embeddings.npz --rerank   # shortlists, with every plan
 
-The file holds `docs`, `train_queries` and `test_queries`. The documents are tiled to --rows, so
-that scores are real while reads miss the cache. Each query's true top --depth is its shortlist,
-shuffled and scattered over the tiles afresh for every call.
+The file holds `docs`, `train_queries` and `test_queries`. To search, the documents are filled up to
+--rows with mixtures of them, so that all rows are distinct. To rerank, they are tiled, so that
+scores are real while reads miss the cache. A shortlist is a query's true top --depth, shuffled.
 """
 
 import argparse
@@ -18,20 +19,24 @@ import triton
 from torch import Tensor
 
 import adawidth_fast as aw
+from adawidth_fast.bench.searching import filled, judge
+from adawidth_fast.bench.workload import FP16_SLACK
 from adawidth_fast.evaluation import recall
 from adawidth_fast.gpu import unchecked
 from adawidth_fast.timing import Timing, time_call, time_calls
 
 K = 10
-FP16_SLACK = 5e-4  # a result this close to the k-th true score counts as right
 EAGER, COMPILED, FULL = "torch gather, `bmm`, `topk`", "`torch.compile`", "full pass (a tensor)"
 BASELINES = EAGER, COMPILED, FULL
+MAXIMA, PLAIN, MATMUL = "`matmul`, block maxima, `topk`", "`matmul`, `topk`", "`matmul` alone"
+BLOCK = 256  # scores
+SEARCHES = (10, 1024), (100, 1024), (10, 64), (10, 1)  # k, and the queries in a call
 
 Ranker = Callable[[Tensor, Tensor], Tensor]  # queries, candidates -> ids
 Inputs = list[tuple[Tensor, Tensor]]
 
 
-class Workload:
+class Tiled:
     def __init__(self, path: Path, rows: int, depth: int) -> None:
         data = np.load(path)
         docs, self.tiles = data["docs"].astype(np.float16), -(-rows // len(data["docs"]))
@@ -147,7 +152,7 @@ def speed_table(timings: dict[int, dict[str, Timing]], calls: dict[int, int]) ->
     return table([f"batch {batch:,}" for batch in timings], rows)
 
 
-def quality_table(work: Workload, rankers: dict[str, Ranker], batch: int) -> str:
+def quality_table(work: Tiled, rankers: dict[str, Ranker], batch: int) -> str:
     ((queries, candidates),) = work.inputs(batch, 1)
     exact, rows = aw.rerank(queries, work.store, candidates, K).ids.cpu().numpy(), {}
     whole = candidates.numel() * work.matrix[0].nbytes
@@ -162,7 +167,7 @@ def quality_table(work: Workload, rankers: dict[str, Ranker], batch: int) -> str
     return table(["right by float64", "recall of `Exact`", "share of the bytes"], rows)
 
 
-def report(work: Workload, batches: list[int], rounds: int) -> str:
+def rerank_report(work: Tiled, batches: list[int], rounds: int) -> str:
     rankers, bandwidth = work.rankers(), copy_bandwidth()
     calls = {batch: min(200, max(2, 16384 // batch)) for batch in batches}
     waiting, graphs = {}, {}
@@ -176,8 +181,7 @@ def report(work: Workload, batches: list[int], rounds: int) -> str:
     rows, dim = work.matrix.shape
     return "\n\n".join(
         [
-            f"{torch.cuda.get_device_name()}, torch {torch.__version__}, Triton "
-            f"{triton.__version__}; {rows:,} x {dim} rows, {work.depth} candidates, k = {K}.",
+            f"{machine()}; {rows:,} x {dim} rows, {work.depth} candidates, k = {K}.",
             f"Microseconds a call: the median of {rounds} rounds (20th to 80th percentile), and "
             "the speed-up over the fastest of the first three rows.",
             speed_table(waiting, calls),
@@ -191,19 +195,136 @@ def report(work: Workload, batches: list[int], rounds: int) -> str:
     )
 
 
+def torch_searches(matrix: Tensor, k: int) -> dict[str, Callable[[Tensor], Tensor]]:
+    def by_maxima(queries: Tensor) -> Tensor:
+        scores = (queries.half() @ matrix.T).view(len(queries), -1, BLOCK)
+        blocks = scores.amax(2).topk(k, sorted=False).indices
+        within = scores.gather(1, blocks[:, :, None].expand(-1, -1, BLOCK))
+        places = within.flatten(1).topk(k).indices
+        return blocks.gather(1, places // BLOCK) * BLOCK + places % BLOCK
+
+    return {
+        MAXIMA: by_maxima,
+        PLAIN: lambda queries: (queries.half() @ matrix.T).topk(k).indices,
+        MATMUL: lambda queries: queries.half() @ matrix.T,
+    }
+
+
+def compared(calls: dict, inputs: list, baselines: list[str], rounds: int) -> dict[str, str]:
+    """Each call's time until its result is ready, and its speed-up over the best baseline."""
+
+    def run(call: Callable) -> None:
+        for arguments in inputs:
+            call(*arguments)
+            torch.cuda.synchronize()
+
+    times = time_calls({name: partial(run, call) for name, call in calls.items()}, rounds)
+    fastest = min(times[name].median for name in baselines)
+    return {
+        name: f"{timing.microseconds(len(inputs))}, **{fastest / timing.median:.2f}x**"
+        for name, timing in times.items()
+    }
+
+
+def search_table(
+    docs: np.ndarray, store: aw.Store, train: np.ndarray, queries: Tensor, rounds: int
+) -> str:
+    matrix, placed = torch.from_numpy(docs).cuda().half(), store.to("cuda")
+    plans = {k: aw.Cascade.fit(store, train, k=k, recall=0.99) for k in dict(SEARCHES)}
+    rows: dict[str, list[str]] = {}
+    recalls: dict[str, list[str]] = {}
+    for k, batch in SEARCHES:
+        calls = torch_searches(matrix, k)
+        for name, target, plan in (
+            ("`Exact`", placed, None),
+            ("`Cascade`, 0.99", placed, plans[k]),
+            ("a tensor", matrix, None),
+        ):
+            calls[name] = lambda q, target=target, k=k, plan=plan: aw.search(q, target, k, plan).ids
+        inputs = [(part,) for part in queries.split(batch)[:16]]
+        for name, cell in compared(calls, inputs, [MAXIMA, PLAIN], rounds).items():
+            rows.setdefault(name, []).append(cell)
+        if batch == len(queries):
+            share_right = judge(queries[:128].cpu().numpy(), docs, k)
+            for name, call in calls.items():
+                share = (
+                    ""
+                    if name == MATMUL
+                    else f"{share_right(call(queries)[:128].cpu().numpy()):.4f}"
+                )
+                recalls.setdefault(name, []).append(share)
+    headings = [f"k = {k}, batch {batch:,}" for k, batch in SEARCHES]
+    headings += [f"recall at {k}" for k in plans]
+    return table(headings, {name: cells + recalls[name] for name, cells in rows.items()})
+
+
+def host_table(docs: np.ndarray, store: aw.Store, queries: Tensor, depth: int, rounds: int) -> str:
+    placed, matrix = store.to("cuda", rows="host"), torch.from_numpy(docs).half()
+    best = aw.search(queries, store.to("cuda"), depth).ids
+    candidates = best.gather(1, torch.rand_like(best, dtype=torch.float32).argsort(1))
+    on_cpu = candidates.cpu().flatten()
+    staging = matrix.new_empty(len(on_cpu), matrix.shape[1]).pin_memory()
+
+    def gather_on_cpu() -> Tensor:
+        rows = torch.index_select(matrix, 0, on_cpu, out=staging).cuda(non_blocking=True)
+        scores = torch.bmm(rows.view(len(queries), depth, -1), queries.half()[:, :, None])
+        return candidates.gather(1, scores[:, :, 0].topk(K).indices)
+
+    def gather_on_device() -> Tensor:
+        return candidates.gather(1, aw.score(queries, placed, candidates).topk(K).indices)
+
+    baselines = {"torch gather on the CPU": gather_on_cpu, "a kernel gathers": gather_on_device}
+    calls = {**baselines, "`Exact`": lambda: aw.rerank(queries, placed, candidates, K).ids}
+    cells, exact = compared(calls, [()], list(baselines), rounds), best[:, :K].cpu().numpy()
+    rows = {
+        name: [cells[name], f"{np.mean(recall(call().cpu().numpy(), exact)):.4f}"]
+        for name, call in calls.items()
+    }
+    return table([f"batch {len(queries):,}", "recall of `search`"], rows)
+
+
+def search_report(path: Path, rows: int, depth: int, rounds: int) -> str:
+    data, batch = np.load(path), SEARCHES[0][1]
+    docs = filled(data["docs"], -(-rows // BLOCK) * BLOCK)
+    train, test = (data[name].astype(np.float32) for name in ("train_queries", "test_queries"))
+    queries = torch.from_numpy(np.resize(test, (batch, docs.shape[1]))).cuda()
+    store = aw.Store.build(docs)
+    return "\n\n".join(
+        [
+            f"{machine()}; {len(docs):,} x {docs.shape[1]} rows.",
+            f"`search`, in microseconds a call: the median of {rounds} rounds (20th to 80th "
+            "percentile), and the speed-up over the faster of the first two rows.",
+            search_table(docs, store, train[:1000], queries, rounds),
+            f'`rerank` of {depth} candidates with `rows="host"`, k = {K}, likewise.',
+            host_table(docs, store, queries, depth, rounds),
+        ]
+    )
+
+
+def machine() -> str:
+    return f"{torch.cuda.get_device_name()}, torch {torch.__version__}, Triton {triton.__version__}"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path)
-    parser.add_argument("--rows", type=int, default=5_000_000)
+    parser.add_argument("--rerank", action="store_true", help="time shortlists instead")
+    parser.add_argument("--rows", type=int, help="2,000,000, or with --rerank 5,000,000")
     parser.add_argument("--depth", type=int, default=500, help="candidates a query")
-    parser.add_argument("--batches", type=int, nargs="+", default=[1, 64, 1024, 4096, 16384])
+    parser.add_argument(
+        "--batches", type=int, nargs="+", default=[1, 64, 1024, 4096, 16384], help="with --rerank"
+    )
     parser.add_argument("--rounds", type=int, default=25)
     parser.add_argument("--out", type=Path, help="also write the tables here")
     args = parser.parse_args()
     if not torch.cuda.is_available():
         parser.error("torch finds no GPU; install the NVIDIA driver and a CUDA build of torch")
     torch.manual_seed(0)
-    text = report(Workload(args.data, args.rows, args.depth), args.batches, args.rounds)
+    if args.rerank:
+        work = Tiled(args.data, args.rows or 5_000_000, args.depth)
+        text = rerank_report(work, args.batches, args.rounds)
+    else:
+        text = search_report(args.data, args.rows or 2_000_000, args.depth, args.rounds)
     print(text)
     if args.out:
         args.out.write_text(text + "\n", encoding="utf-8")
