@@ -24,14 +24,12 @@ void each_piece(Rows rows, Partials out, size_t row_bytes, bool from_disk, Use u
 
 void expect(Rows rows, const Column& column, size_t offset, size_t bytes) {
   if (column.file) return column.file->expect(rows.numbers, rows.count);
-  // More lines than the CPU can wait for at once would only stall it.
-  constexpr size_t kMostLines = 96;
-  for (size_t i = 0, lines = 0; i < rows.count; ++i) {
+  // A row's two ends bring in its pages' translations, which are the longest wait.
+  constexpr size_t kMostRows = 96;
+  for (size_t i = 0; i < rows.count && i < kMostRows; ++i) {
     const char* from = column.at(rows.numbers[i]) + offset;
-    for (size_t at = 0; at < bytes; at += kLine) {
-      if (++lines > kMostLines) return;
-      __builtin_prefetch(from + at);
-    }
+    __builtin_prefetch(from);
+    __builtin_prefetch(from + bytes - 1);
   }
 }
 

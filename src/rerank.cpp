@@ -67,9 +67,11 @@ void take_turns(Ranker* rankers, size_t count) {
     for (size_t q = 0; q < count; ++q) {
       if (!running[q]) continue;
       running[q] = rankers[q].step();
-      if (running[q]) rankers[q].expect();
       left -= !running[q];
     }
+    // All in one burst, since the CPU waits for a prefetch's address to be translated.
+    for (size_t q = 0; q < count; ++q)
+      if (running[q]) rankers[q].expect();
   }
 }
 
@@ -82,7 +84,7 @@ void rerank(const Corpus& corpus, const Program& program, const Batch& batch,
   if (out.k == 0) throw std::invalid_argument("k must be at least 1");
   const size_t depth = candidates.rows.columns;
   // A disk has room for many more reads at once than memory has.
-  const size_t together = corpus.bodies.file ? kTile : program.stages.size() > 1 ? 2 : 1;
+  const size_t together = corpus.bodies.file ? kTile : program.stages.size() > 1 ? 4 : 1;
   each_tile(corpus, batch, depth, [&](Scratch& scratch, size_t first, size_t count) {
     Query* queries[kTile];
     for (size_t q = 0; q < count; ++q) queries[q] = &scratch.queries[q];

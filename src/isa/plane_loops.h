@@ -68,7 +68,7 @@ __attribute__((flatten)) void add_plane_of(PlaneShape shape, const QueryPlane& g
                                            const char* const* rows, size_t count, Partials out) {
   const QueryPlane query = given;  // a copy cannot alias the sums, so it stays in registers
   const int32_t middles = ((1 << kBits) - 1) * (128 * query.high_total + query.low_total);
-  const size_t ahead = shape.bytes > kLine ? 32 : 48;
+  const size_t ahead = shape.bytes > 2 * kLine ? 48 : 112;
   const auto fetch = [&](size_t begin, size_t end) {
     for (size_t i = begin; i < end && i < count; ++i) prefetch(rows[i], shape.bytes);
   };

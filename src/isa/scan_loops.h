@@ -65,6 +65,7 @@ inline void with_rows(const ScanPlane& plane, size_t first, size_t rows, Use use
   // With a constant size, a row's address costs nothing.
   if (plane.first && bytes == 32) return side_by_side(32);
   if (plane.first && bytes == 64) return side_by_side(64);
+  if (plane.first && bytes == 128) return side_by_side(128);
   if (plane.first) return side_by_side(bytes);
   const char* const* const listed = plane.rows + first;
   use(

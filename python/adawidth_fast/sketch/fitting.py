@@ -61,14 +61,14 @@ def fit_sketch(rows: Floats, metric: Metric, spare_bytes: int) -> Sketch | None:
 
 
 def _chain_sizes(width: int, spare_bytes: int) -> list[int]:
-    """Small planes first, since nearly every candidate reads them."""
+    """Every candidate reads the first, and two lines side by side cost less than two apart."""
     # Narrow rows get a useful sketch whatever it costs. Wide ones keep theirs under a byte a
     # coordinate, which is what stays in memory when the rows are on disk.
     least = 64 if width <= 56 else 128 if width < 128 else 256
     left = max(least, min(spare_bytes, max(320, width * 17 // 20)))
     sizes: list[int] = []
     while left >= 64 and len(sizes) < _MOST_PLANES - 1:
-        wanted = 64 if len(sizes) < 2 else 128 if len(sizes) < 5 else 256
+        wanted = 64 if len(sizes) == 1 or width < 128 else 128 if len(sizes) < 5 else 256
         sizes.append(max(size for size in (64, 128, 256) if size <= min(wanted, left)))
         left -= sizes[-1]
     return sizes
