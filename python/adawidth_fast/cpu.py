@@ -71,6 +71,6 @@ class CpuMatrix(CpuBackend):
 
 def _is_mapped(array: Array) -> bool:
     owner: object = array.base
-    while isinstance(owner, np.ndarray | memoryview):
+    while isinstance(owner, (np.ndarray, memoryview)):
         owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
     return isinstance(owner, mmap.mmap)

@@ -52,14 +52,18 @@ using Tile = Words (*)[kTileBlocks];
 using TileSums = Ints[kTileBlocks];
 
 // Calls use(bytes, row_at, fetch) for a plane's rows from `first` on, which row_at(i) points to.
-// fetch(i) starts the reads that are some way ahead of a block at row i.
+// fetch(i, offset) goes with each word of the block at row i, and starts a few reads further on.
+// A whole block's reads at once would stall the arithmetic.
 template <class Use>
 inline void with_rows(const ScanPlane& plane, size_t first, size_t rows, Use use) {
   const auto side_by_side = [&](size_t bytes) {
     const char* const start = plane.first + first * bytes;
     use(
         bytes, [=](size_t i) { return start + i * bytes; },
-        [=](size_t i) { prefetch(start + i * bytes + kFetchedAhead, kLanes * bytes); });
+        [=](size_t i, size_t offset) {
+          if (offset * kLanes % kLine == 0)
+            __builtin_prefetch(start + i * bytes + offset * kLanes + kFetchedAhead);
+        });
   };
   const size_t bytes = plane.shape.bytes;
   // With a constant size, a row's address costs nothing.
@@ -70,103 +74,101 @@ inline void with_rows(const ScanPlane& plane, size_t first, size_t rows, Use use
   const char* const* const listed = plane.rows + first;
   use(
       bytes, [=](size_t i) { return listed[i]; },
-      [=](size_t i) {
-        for (size_t later = i + 48; later < i + 48 + kLanes && first + later < rows; ++later)
+      [=](size_t i, size_t offset) {
+        for (size_t later = i + 48; offset == 0 && later < i + 48 + kLanes && first + later < rows;
+             ++later)
           prefetch(listed[later], bytes);
       });
 }
 
-// Applies one plane's part of a gate, and returns the rows that pass if it is the last.
-inline uint64_t gate_rows(const PlaneGate& gate, const PlaneShape& shape, bool last,
-                          const TileSums& sums, Tile last_words, Floats* bounds, float floor) {
-  uint64_t hits = 0;
-#pragma GCC unroll 4
-  for (size_t block = 0; block < kTileBlocks; ++block) {
-    const Floats before =
-        shape.opens ? gate.opened(shape.has_bias, last_words[0][block]) : bounds[block];
-    const Floats after = gate.added(before, sums[block], steps_of(last_words[1][block]));
-    if (last) {
-      hits |= uint64_t{bits_of(gate.closed(after, tails_of(last_words[1][block])), floor)}
-              << block * kLanes;
-    } else {
-      bounds[block] = after;
-    }
-  }
-  return hits;
+// Applies one plane's part of a gate to a block, and returns the rows that pass if it is the last.
+inline uint64_t gate_block(const PlaneGate& gate, PlaneShape shape, bool last, Ints sums,
+                           Words biases, Words last_word, Floats& bounds, float floor) {
+  const Floats before = shape.opens ? gate.opened(shape.has_bias, biases) : bounds;
+  const Floats after = gate.added(before, sums, steps_of(last_word));
+  if (last) return bits_of(gate.closed(after, tails_of(last_word)), floor);
+  bounds = after;
+  return 0;
 }
 
-// What the gate needs of a run of rows in one plane, for one query.
-constexpr size_t kRunRows = 512;
-struct RunSums {
-  TileSums sums[kRunRows / kTileRows];
-  Words last_words[kRunRows / kTileRows][kLastWords][kTileBlocks];
+// One query's pass over one plane of a run of rows.
+constexpr size_t kRunRows = 2048;
+struct Run {
+  size_t first, count;
+  PlaneShape shape;
+  bool last;
+  PlaneGate gate;
+  float floor;
+  const int8_t* weights;
+  Floats* bounds;
+  uint8_t* hits;
 };
 
 template <size_t kBits, class RowAt, class Fetch>
-inline void multiply_run(size_t bytes, size_t count, RowAt row_at, Fetch fetch,
-                         const int8_t* weights, RunSums& out) {
-  // With registers to spare, each unit is transposed while the one before it is multiplied.
-  constexpr bool kAhead = kRegisters == 32;
-  Words words[kUnitWords], next[kUnitWords];
-  const auto load = [&](size_t row, size_t offset, Words* to) {
-    load_unit([&](size_t r) { return row_at(row + r) + offset; }, to);
-  };
-  if (kAhead) load(0, 0, next);
-  for (size_t row = 0; row < count; row += kLanes) {
-    fetch(row);
-    CodeSums<kBits> sums;
-    Ints total{};
+inline void gate_run(const Run run, size_t bytes, RowAt row_at, Fetch fetch) {
+  // The blocks share each load of the weights, and fill whole bytes of the hits.
+  constexpr size_t kBlocks = kLanes == 8 ? 1 : 2;
+  for (size_t row = 0; row < run.count; row += kBlocks * kLanes) {
+    Words words[kBlocks][kUnitWords];
+    CodeSums<kBits> sums[kBlocks];
+    Ints totals[kBlocks] = {};
     const auto add_unit = [&](size_t offset, bool last) {
-      if (kAhead) {
-        for (size_t w = 0; w < kUnitWords; ++w) words[w] = next[w];
-        load(last && row + kLanes < count ? row + kLanes : row, last ? 0 : offset + kUnitBytes,
-             next);
-      } else {
-        load(row, offset, words);
-      }
+#pragma GCC unroll 2
+      for (size_t b = 0; b < kBlocks; ++b)
+        load_unit([&](size_t r) { return row_at(row + b * kLanes + r) + offset; }, words[b]);
 #pragma GCC unroll 8
-      for (size_t w = 0; w < kUnitWords - last; ++w)
-        sums.add(words[w], weights + (offset + 4 * w) * (8 / kBits));
-      if (last || kNarrowSteps != SIZE_MAX) total += sums.take();
+      for (size_t w = 0; w < kUnitWords; ++w)
+#pragma GCC unroll 2
+        for (size_t b = 0; b < kBlocks; ++b) {
+          fetch(row + b * kLanes, offset + 4 * w);
+          if (w < kUnitWords - last)
+            sums[b].add(words[b][w], run.weights + (offset + 4 * w) * (8 / kBits));
+        }
+#pragma GCC unroll 2
+      for (size_t b = 0; b < kBlocks; ++b)
+        if (last || kNarrowSteps != SIZE_MAX) totals[b] += sums[b].take();
     };
+#pragma GCC unroll 3
     for (size_t offset = 0; offset < bytes - kUnitBytes; offset += kUnitBytes)
       add_unit(offset, false);
     add_unit(bytes - kUnitBytes, true);
-    const size_t tile = row / kTileRows, block = row % kTileRows / kLanes;
-    out.sums[tile][block] = total;
-    out.last_words[tile][0][block] = words[kUnitWords - 2];
-    out.last_words[tile][1][block] = words[kUnitWords - 1];
+    uint64_t hits = 0;
+#pragma GCC unroll 2
+    for (size_t b = 0; b < kBlocks; ++b)
+      hits |= gate_block(run.gate, run.shape, run.last, totals[b], words[b][kUnitWords - 2],
+                         words[b][kUnitWords - 1], run.bounds[row / kLanes + b], run.floor)
+              << b * kLanes;
+    std::memcpy(run.hits + row / 8, &hits, kBlocks * kLanes / 8);
   }
 }
 
 template <size_t kBits>
-__attribute__((flatten, noinline)) void multiply_for_one(const ScanPlane& plane, size_t first,
-                                                         size_t count, size_t rows,
-                                                         const int8_t* weights, RunSums& out) {
-  with_rows(plane, first, rows, [&](size_t bytes, auto row_at, auto fetch) {
-    multiply_run<kBits>(bytes, count, row_at, fetch, weights, out);
+__attribute__((flatten, noinline)) void gate_plane(const ScanPlane& plane, size_t rows,
+                                                   const Run& run) {
+  with_rows(plane, run.first, rows, [&](size_t bytes, auto row_at, auto fetch) {
+    gate_run<kBits>(run, bytes, row_at, fetch);
   });
 }
 
 void scan_for_one(const ScanPlane* planes, size_t plane_count, size_t rows,
                   const ScanQuery& query) {
-  RunSums run;
-  Floats bounds[kRunRows / kTileRows][kTileBlocks] = {};
+  Floats bounds[kRunRows / kLanes];
   const size_t end = round_up(rows, kScanRows);
   for (size_t first = 0; first < end; first += kRunRows) {
     const size_t count = end - first < kRunRows ? end - first : kRunRows;
     for (size_t p = 0; p < plane_count; ++p) {
       const PlaneShape shape = planes[p].shape;
       const PlaneGate gate(query.planes[p], shape.bits, query.factor);
-      (shape.bits == 2 ? multiply_for_one<2> : multiply_for_one<4>)(planes[p], first, count, rows,
-                                                                    query.planes[p].high, run);
-      uint8_t* const out = query.hits + first / 8;
-      const float floor = query.floor;
-      for (size_t tile = 0; tile < count / kTileRows; ++tile) {
-        const uint64_t hits = gate_rows(gate, shape, p + 1 == plane_count, run.sums[tile],
-                                        run.last_words[tile], bounds[tile], floor);
-        std::memcpy(out + tile * kTileRows / 8, &hits, kTileRows / 8);
-      }
+      const Run run{first,
+                    count,
+                    shape,
+                    p + 1 == plane_count,
+                    gate,
+                    query.floor,
+                    query.planes[p].high,
+                    bounds,
+                    query.hits + first / 8};
+      (shape.bits == 2 ? gate_plane<2> : gate_plane<4>)(planes[p], rows, run);
     }
   }
 }
@@ -178,11 +180,12 @@ __attribute__((flatten)) void unpack(const ScanPlane& plane, size_t first, size_
   const Tile last = tile + plane.shape.capacity() / 4;
   with_rows(plane, first, rows, [&](size_t bytes, auto row_at, auto fetch) {
     for (size_t block = 0; block < kTileBlocks; ++block) {
-      fetch(block * kLanes);
       Words words[kUnitWords];
       size_t offset = 0;
       do {
         load_unit([&](size_t r) { return row_at(block * kLanes + r) + offset; }, words);
+#pragma GCC unroll 8
+        for (size_t w = 0; w < kUnitWords; ++w) fetch(block * kLanes, offset + 4 * w);
 #pragma GCC unroll 32
         for (size_t step = 0; step < kUnitWords * kGroups; ++step)
           tile[offset / 4 * kGroups + step][block] =
@@ -250,8 +253,12 @@ inline const char* gate_tile(const ScanPlane* planes, size_t plane_count, Tile t
     multiply_groups<kQueries>(tile, groups, reinterpret_cast<const int8_t*>(gates + kQueries),
                               sums);
     for (size_t q = 0; q < kQueries; ++q) {
-      const uint64_t hits = gate_rows(gates[q], shape, p + 1 == plane_count, sums[q], tile + groups,
-                                      bounds[q], queries[q].floor);
+      uint64_t hits = 0;
+#pragma GCC unroll 4
+      for (size_t b = 0; b < kTileBlocks; ++b)
+        hits |= gate_block(gates[q], shape, p + 1 == plane_count, sums[q][b], tile[groups][b],
+                           tile[groups + 1][b], bounds[q][b], queries[q].floor)
+                << b * kLanes;
       std::memcpy(queries[q].hits + first_row / 8, &hits, kTileRows / 8);
     }
     tile += groups + kLastWords;
