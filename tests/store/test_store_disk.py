@@ -45,7 +45,7 @@ def bytes_from_disk(call):
 
 
 @pytest.mark.parametrize(
-    ("bytes_a_row", "columns_on_disk"), [(3000, 0), (1000, 1), (400, 5), (1, 6)]
+    ("bytes_a_row", "columns_on_disk"), [(3000, 0), (1000, 1), (400, 5), (1, 7)]
 )
 def test_auto_keeps_what_fits_and_changes_no_bit(bytes_a_row, columns_on_disk, folder, monkeypatch):
     with_memory(monkeypatch, bytes_a_row)
