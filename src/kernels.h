@@ -98,7 +98,7 @@ struct Kernels {
   // Writes what the gate compares with its floor.
   void (*gate_values)(Partials partials, size_t count, Gate gate, float* out);
   size_t (*at_least)(const float* values, size_t count, float floor, uint32_t* positions);
-  // Writes the places of the set bits, lowest first.
+  // Writes the places of the set bits, lowest first. It reads `words` in whole lines.
   size_t (*set_bits)(const uint64_t* words, size_t count, uint32_t* places);
   // A value that at least k of `values` reach, and not many more. Needs k <= 16 and
   // count >= 32, or k <= 32 and count >= 64.

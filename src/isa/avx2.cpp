@@ -24,6 +24,8 @@ inline void load_quads(RowAt row_at, size_t r, Words& first, Words& second) {
   second = Words(_mm256_set_m128i(load<__m128i>(high + 16), load<__m128i>(low + 16)));
 }
 
+inline void order_lanes(Words&, Words&) {}
+
 inline Words zip_low(Words a, Words b) {
   return Words(_mm256_unpacklo_epi32(__m256i(a), __m256i(b)));
 }

@@ -29,15 +29,24 @@ inline Floats4 sum_each(Floats a, Floats b, Floats c, Floats d) {
 
 inline Ints load_bytes(const char* from) { return Ints(_mm512_cvtepi8_epi32(load<__m128i>(from))); }
 
+inline Words load_two_rows(const char* first, const char* second) {
+  if (__builtin_constant_p(second - first) && second - first == 32) return load<Words>(first);
+  const __m512i low = _mm512_castsi256_si512(load<__m256i>(first));
+  return Words(_mm512_inserti64x4(low, load<__m256i>(second), 1));
+}
+
 template <class RowAt>
 inline void load_quads(RowAt row_at, size_t r, Words& first, Words& second) {
-  const auto two_rows = [&](size_t row) {
-    const __m512i low = _mm512_castsi256_si512(load<__m256i>(row_at(row)));
-    return _mm512_inserti64x4(low, load<__m256i>(row_at(row + 4)), 1);
-  };
-  const __m512i early = two_rows(r), late = two_rows(r + 8);
-  first = Words(_mm512_shuffle_i32x4(early, late, 0x88));
-  second = Words(_mm512_shuffle_i32x4(early, late, 0xdd));
+  first = load_two_rows(row_at(2 * r), row_at(2 * r + 1));
+  second = load_two_rows(row_at(2 * r + 8), row_at(2 * r + 9));
+}
+
+// Each holds two words of eight rows: the even rows' first and second, then the odd rows'.
+inline void order_lanes(Words& first, Words& second) {
+  const Words places{0, 8, 1, 9, 2, 10, 3, 11, 16, 24, 17, 25, 18, 26, 19, 27};
+  const __m512i early = __m512i(first), late = __m512i(second);
+  first = Words(_mm512_permutex2var_epi32(early, __m512i(places), late));
+  second = Words(_mm512_permutex2var_epi32(early, __m512i(places + 4), late));
 }
 
 inline Words zip_low(Words a, Words b) {

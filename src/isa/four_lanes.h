@@ -17,6 +17,8 @@ inline void load_quads(RowAt row_at, size_t r, Words& first, Words& second) {
   second = load<Words>(row_at(r) + 16);
 }
 
+inline void order_lanes(Words&, Words&) {}
+
 inline Words zip_low(Words a, Words b) { return Words{a[0], b[0], a[1], b[1]}; }
 inline Words zip_high(Words a, Words b) { return Words{a[2], b[2], a[3], b[3]}; }
 

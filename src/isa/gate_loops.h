@@ -60,25 +60,28 @@ size_t at_least(const float* values, size_t count, float floor, uint32_t* positi
 }
 
 size_t set_bits(const uint64_t* words, size_t count, uint32_t* places) {
+  constexpr size_t kAtOnce = 512;
   size_t found = 0;
-  for (size_t first = 0; first < count; first += 64) {
-    // Most words are zero, and most others have one bit or two.
-    uint32_t busy[64];
+  for (size_t first = 0; first < 2 * count; first += kAtOnce) {
+    // Most runs of 32 bits are zero, and most others have one bit or two.
+    const char* const runs = reinterpret_cast<const char*>(words) + 4 * first;
+    const size_t size = 2 * count - first < kAtOnce ? 2 * count - first : kAtOnce;
+    uint32_t busy[kAtOnce + kLanes];
     size_t busy_count = 0;
-    for (size_t w = first; w < count && w < first + 64; ++w) {
-      busy[busy_count] = uint32_t(w);
-      busy_count += words[w] != 0;
+    for (uint32_t i = 0; i < size; i += kLanes) {
+      const Ints is_busy = (load<Ints>(runs + 4 * i) != 0) & (lane_numbers() < int32_t(size - i));
+      busy_count += positions_to(busy)(is_busy, i, busy_count);
     }
     for (size_t i = 0; i < busy_count; ++i) {
-      uint64_t word = words[busy[i]];
+      uint32_t bits = load<uint32_t>(runs + 4 * busy[i]);
       do {
-#pragma GCC unroll 4
-        for (size_t turn = 0; turn < 4; ++turn) {
-          places[found] = 64 * busy[i] + __builtin_ctzll(word | uint64_t{1} << 63);
-          found += word != 0;
-          word &= word - 1;
+#pragma GCC unroll 3
+        for (size_t turn = 0; turn < 3; ++turn) {
+          places[found] = 32 * (first + busy[i]) + __builtin_ctz(bits | 1u << 31);
+          found += bits != 0;
+          bits &= bits - 1;
         }
-      } while (word);
+      } while (bits);
     }
   }
   return found;

@@ -2,10 +2,11 @@
 //
 //   multiply_add, larger, load_halves, to_halves, sum_each, pack, bits_of: as their names say
 //   load_bytes            signed bytes, one in each lane
-//   load_quads            32 bytes of every fourth row, as two vectors of 16 bytes a row
+//   load_quads            the first 32 bytes of a quarter of kLanes rows, as two vectors
 //   zip_low, zip_high     interleave the words within each 16 bytes
-//   add_products          adds, to each lane, its four codes, of up to kCodeBits bits, times four
-//   weights widened               makes 32-bit sums of at most kNarrowSteps of those additions
+//   order_lanes           after the zips, moves each row's word to that row's lane
+//   add_products          adds to each lane its four codes, of up to kCodeBits bits, times weights
+//   widened               makes 32-bit sums of at most kNarrowSteps of those additions
 #pragma once
 
 #include "gate_loops.h"

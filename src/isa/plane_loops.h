@@ -25,6 +25,8 @@ inline void load_unit(RowAt row_at, Words* words) {
     words[4 * half + 2] = zip_low(even_high, odd_high);
     words[4 * half + 3] = zip_high(even_high, odd_high);
   }
+#pragma GCC unroll 4
+  for (size_t w = 0; w < 4; ++w) order_lanes(words[w], words[w + 4]);
 }
 
 template <size_t kBits>

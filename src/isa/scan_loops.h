@@ -12,7 +12,7 @@ constexpr size_t kTileBlocks = kLanes == 16 ? 4 : 2;
 constexpr size_t kTileQueries = kRegisters == 32 ? 6 : 4;
 constexpr size_t kTileRows = kTileBlocks * kLanes;
 constexpr size_t kLastWords = 2;        // of a row, which may hold its bias, and its step and tail
-constexpr size_t kFetchedAhead = 4096;  // bytes
+constexpr size_t kFetchedAhead = 2048;  // bytes
 
 // A query's side of the gate for one plane. Its errors are added in, so the sums are bounds.
 struct PlaneGate {
@@ -252,14 +252,22 @@ inline const char* gate_tile(const ScanPlane* planes, size_t plane_count, Tile t
     TileSums sums[kQueries];
     multiply_groups<kQueries>(tile, groups, reinterpret_cast<const int8_t*>(gates + kQueries),
                               sums);
-    for (size_t q = 0; q < kQueries; ++q) {
-      uint64_t hits = 0;
+    const auto gate_queries = [&](PlaneShape shape, bool last) {
+      for (size_t q = 0; q < kQueries; ++q) {
+        uint64_t hits = 0;
 #pragma GCC unroll 4
-      for (size_t b = 0; b < kTileBlocks; ++b)
-        hits |= gate_block(gates[q], shape, p + 1 == plane_count, sums[q][b], tile[groups][b],
-                           tile[groups + 1][b], bounds[q][b], queries[q].floor)
-                << b * kLanes;
-      std::memcpy(queries[q].hits + first_row / 8, &hits, kTileRows / 8);
+        for (size_t b = 0; b < kTileBlocks; ++b)
+          hits |= gate_block(gates[q], shape, last, sums[q][b], tile[groups][b],
+                             tile[groups + 1][b], bounds[q][b], queries[q].floor)
+                  << b * kLanes;
+        std::memcpy(queries[q].hits + first_row / 8, &hits, kTileRows / 8);
+      }
+    };
+    // The commonest scan gets a copy without branches.
+    if (plane_count == 1 && !shape.has_bias) {
+      gate_queries({shape.bytes, shape.bits, true, false}, true);
+    } else {
+      gate_queries(shape, p + 1 == plane_count);
     }
     tile += groups + kLastWords;
     packed += packed_bytes(shape, kQueries);
