@@ -1,7 +1,8 @@
 """The figures of docs/serving.md and docs/sharding.md. Run with --help.
 
 `build` makes a store in FOLDER from the `docs` of an .npz file, repeated. `ids`, `save` and
-`sharded` measure on that store, and `open` on one that `many-ids` makes.
+`sharded` measure on that store, and `open` on one that `many-ids` makes. `save` changes the
+store, so run `sharded` before it: once to make the shards, and again to time them.
 """
 
 import argparse

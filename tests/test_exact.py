@@ -156,3 +156,10 @@ def test_exact_reads_a_fraction_of_the_bytes():
     )
     assert with_sketch < 0.2 * 500 * 768 * 2
     assert with_sketch < without < 0.4 * 500 * 768 * 2
+
+
+def test_a_sketch_of_noise_is_read_only_where_it_drops_rows():
+    docs, queries = np.split(np.random.default_rng(0).standard_normal((6010, 768)), [6000])
+    candidates, store = shortlists(queries, docs, 500), aw.Store.build(docs)
+    assert aw.explain(queries, store, candidates).bytes_read.max() < 1.1 * 500 * 768 * 2
+    assert aw.explain(queries, store).bytes_read.mean() < 0.8 * 6000 * 768 * 2

@@ -244,7 +244,7 @@ def backend_of(docs: Any, metric: Metric | None) -> Backend:
 
 def _program(plan: Plan | str | None, backend: Backend, k: int, searching: bool) -> Program:
     if plan is None:
-        return program_for(_EXACT, backend.traits, 0, False)
+        return program_for(_EXACT, backend.traits, 0, searching)
     if isinstance(plan, str):
         if plan in backend.retired_plans and plan not in backend.plans:
             return exact_program(backend.traits, f"another writer has removed plans[{plan!r}]")

@@ -111,10 +111,13 @@ def program_for(plan: Plan, traits: Traits, k: int, searching: bool) -> Program:
     return plan.program(traits, k, searching)
 
 
-def exact_program(traits: Traits, reason: str = "") -> Program:
+def exact_program(traits: Traits, reason: str = "", searching: bool = True) -> Program:
     gates = [Stage("prefix", stop, "bound") for stop in traits.prefix_stops]
-    if traits.sketch is not None:
-        planes = traits.sketch.planes[: traits.planes_in_memory]
+    sketch = traits.sketch
+    if sketch and not (searching or traits.rows_on_disk or sketch.separates_neighbours):
+        gates = []
+    elif sketch:
+        planes = sketch.planes[: traits.planes_in_memory]
         chain = range(SCOUT + 2, len(planes) + 1)
         stops = [stop for stop in chain if planes[stop - 1].looseness <= _USEFUL_LOOSENESS]
         gates = [Stage("sketch", stop, "bound") for stop in stops or chain[-1:]]

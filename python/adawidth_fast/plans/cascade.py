@@ -82,7 +82,7 @@ class Cascade(FittedPlan):
 
     def program(self, traits: Traits, k: int, searching: bool) -> Program:
         if doubt := self._doubt(traits, k, searching):
-            return exact_program(traits, doubt)
+            return exact_program(traits, doubt, searching)
         assert self.evidence is not None
         least = 0.0
         if traits.rows_written != self.evidence.rows_written:

@@ -12,7 +12,7 @@ class Exact(Plan):
     """A full pass's result, reading on only for candidates that could still reach the top k."""
 
     def program(self, traits: Traits, k: int, searching: bool) -> Program:
-        return exact_program(traits)
+        return exact_program(traits, searching=searching)
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Prefix(Plan):
         if fault := self.misfit(traits.space):
             raise ValueError(fault)
         if self.width == traits.space.width:
-            return exact_program(traits)
+            return exact_program(traits, searching=searching)
         return Program((Stage("prefix", self.width, "select"),))
 
     def misfit(self, space: Space) -> str | None:

@@ -24,14 +24,19 @@ def fit_sketch(rows: Floats, metric: Metric, spare_bytes: int) -> Sketch | None:
     width = rows.shape[1]
     if width < NARROWEST:
         return None
-    if len(rows) < _FEWEST_ROWS or not np.ptp(rows, axis=0).any():
+    too_few = len(rows) < _FEWEST_ROWS or not np.ptp(rows, axis=0).any()
+    if too_few:
         rows = _typical_rows(width)
     mean = rows.mean(0, dtype=np.float64).astype(np.float32)
     size = _spread(rows - mean).max()
     centred = (rows - mean) / size
     # Queries are taken to be like the rows. Only under L2 are they centred too.
-    query_spread = _spread(centred if metric == "l2" else rows / size)
+    queries = centred if metric == "l2" else rows / size
+    query_spread = _spread(queries)
     variance = float(np.square(_spread(centred)).sum())
+    # Each row is paired with a distant one, since rows side by side are often related.
+    scores = np.einsum("ij,ij->i", queries, np.roll(centred, len(rows) // 3, axis=0))
+    score_spread = 1.0 if too_few else float(np.float32(scores.std() / variance))
 
     def next_plane(number: int, row_bytes: int, left: Floats) -> Plane:
         """Codes `left` in place."""
@@ -57,7 +62,7 @@ def fit_sketch(rows: Floats, metric: Metric, spare_bytes: int) -> Sketch | None:
         planes.append(next_plane(len(planes), row_bytes, centred))
         if planes[-1].looseness < _TIGHT_ENOUGH:
             break
-    return Sketch(metric, mean, tuple(planes))
+    return Sketch(metric, mean, tuple(planes), score_spread)
 
 
 def _chain_sizes(width: int, spare_bytes: int) -> list[int]:

@@ -39,13 +39,22 @@ class Sketch:
     metric: Metric
     mean: Floats
     planes: tuple[Plane, ...]
+    score_spread: float  # how much a query's scores typically differ, in the units of `looseness`
+
+    @property
+    def separates_neighbours(self) -> bool:
+        """Whether the bound gets tight enough to drop any of a query's nearest rows.
+
+        If not, as for wide rows of pure noise, it still drops the far rows that a search meets.
+        """
+        return self.planes[-1].looseness < self.score_spread
 
     @cached_property
     def native(self) -> _core.Sketch:
         return _core.Sketch(self.metric, self.mean, [plane[:5] for plane in self.planes])
 
     def __reduce__(self) -> tuple[type[Sketch], tuple[object, ...]]:
-        return Sketch, (self.metric, self.mean, self.planes)
+        return Sketch, (self.metric, self.mean, self.planes, self.score_spread)
 
     @cached_property
     def columns(self) -> dict[str, int]:
@@ -78,6 +87,7 @@ class Sketch:
                 "scales": np.concatenate([plane.scales for plane in self.planes]),
                 "weights": np.stack([plane.weights for plane in self.planes]),
                 "looseness": np.array([plane.looseness for plane in self.planes], np.float32),
+                "score_spread": np.array([self.score_spread], np.float32),
             }
         )
 
@@ -94,7 +104,8 @@ class Sketch:
                 arrays["weights"],
                 arrays["looseness"].tolist(),
             )
-            sketch = cls(metric, arrays["mean"], tuple(map(Plane, *parts)))
+            spread = arrays["score_spread"].item()
+            sketch = cls(metric, arrays["mean"], tuple(map(Plane, *parts)), spread)
             sketch.native  # noqa: B018 (building it checks the planes)
         except (safetensors.SafetensorError, IndexError, KeyError, TypeError) as error:
             raise ValueError(f"it is not a sketch ({error!r:.200})") from error

@@ -39,7 +39,7 @@ class Pairing:
         """Take the two to be in step as they are now."""
         backend, direct = self.store.backend, None
         if isinstance(backend, CpuBackend) and backend.own_ids is None and store_ids is None:
-            gated = exact_program(backend.traits)
+            gated = exact_program(backend.traits, searching=False)
             short = gated if backend.traits.rows_on_disk else Program(gated.stages[-1:])
             direct = backend.documents, short.native, gated.native
         self.store_ids, self._direct = store_ids, direct
