@@ -34,9 +34,10 @@ def fit_sketch(rows: Floats, metric: Metric, spare_bytes: int) -> Sketch | None:
     queries = centred if metric == "l2" else rows / size
     query_spread = _spread(queries)
     variance = float(np.square(_spread(centred)).sum())
-    # Each row is paired with a distant one, since rows side by side are often related.
-    scores = np.einsum("ij,ij->i", queries, np.roll(centred, len(rows) // 3, axis=0))
-    score_spread = 1.0 if too_few else float(np.float32(scores.std() / variance))
+    partners = np.random.default_rng(0).permutation(len(rows))
+    scores = np.einsum("ij,ij->i", queries, centred[partners])
+    deviation = np.quantile(abs(scores), 0.95) / 2  # which a few pairs of copies cannot sway
+    score_spread = 1.0 if too_few else float(np.float32(deviation / variance))
 
     def next_plane(number: int, row_bytes: int, left: Floats) -> Plane:
         """Codes `left` in place."""
