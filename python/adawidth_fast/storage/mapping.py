@@ -85,6 +85,10 @@ class MappedFile:
             span = self._address + offset, min(_BYTES_AT_ONCE, stop - offset)
             if sys.platform != "linux" or _libc.madvise(*span, _MADV_POPULATE_READ):
                 _libc.madvise(*span, mmap.MADV_WILLNEED)
+            else:
+                # A virtual machine's host may map a page only when it is first read. That takes
+                # microseconds, and each early query would meet hundreds of such pages.
+                self.first(offset + span[1])[offset :: mmap.PAGESIZE].max()
 
     def checksum(self, size: int) -> int:
         """Of the first bytes. A file on disk passes through the page cache without staying."""
