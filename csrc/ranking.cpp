@@ -202,6 +202,7 @@ void bind_ranking(py::module_& module) {
   module.def("rerank", rerank_batch);
   module.def("explain", explain_batch);
   module.def("search", search_batch);
+  module.def("pool_limit", pool_limit);
   module.def("range_search", search_range);
   module.def("score", score_band);
   module.def("estimate", estimate_stages);

@@ -56,7 +56,7 @@ class Pass {
         k_(k),
         rows_(filter.allowed ? filter.allowed_count : corpus.size),
         has_margin_(program.stages[0].rule == Rule::kMargin),
-        pool_limit_(std::max<size_t>(1 << 14, 64 * k)) {}
+        pool_limit_(pool_limit(k)) {}
 
   // Collects every row from `floor` up in the pools, instead of the best k.
   void collect_range(float floor, size_t limit) {

@@ -1,6 +1,8 @@
 // The entry points that rank a whole corpus.
 #pragma once
 
+#include <algorithm>
+
 #include "batch.h"
 
 namespace adawidth {
@@ -11,6 +13,9 @@ struct Filter {
   size_t allowed_count = 0;
   Matrix excluded = {};  // int64, with a row for each query, or no rows at all
 };
+
+// How many rows a query may keep from a first gate with a margin.
+inline size_t pool_limit(size_t k) { return std::max<size_t>(1 << 14, 64 * k); }
 
 void search(const Corpus& corpus, const Program& program, const Batch& batch, const Filter& filter,
             const Ranking& out);

@@ -226,3 +226,12 @@ def test_a_named_plan_never_starts_raising_in_a_worker(change, tmp_path):
         assert aw.explain(*call, plan=name).as_exact.all()
     with pytest.raises(ValueError, match="plan='typo' is not among"):
         aw.rerank(*call, plan="typo")
+
+
+def test_a_search_of_noise_does_not_start_with_a_gate_that_most_rows_pass():
+    rows = np.random.default_rng(0).standard_normal((40_400, 768), np.float32)
+    store, sample, queries = aw.Store.build(rows[400:]), rows[:300], rows[300:400]
+    plan = aw.Cascade.fit(store, sample, recall=0.95)
+    assert plan.planes[0] > 2
+    found, best = aw.search(queries, store, plan=plan), aw.search(queries, store)
+    assert recall(found.ids, best.ids).mean() > 0.93

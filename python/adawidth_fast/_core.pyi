@@ -139,6 +139,7 @@ def search(
     by_sums: bool,
     /,
 ) -> tuple[_Floats, _Rows]: ...
+def pool_limit(k: int, /) -> int: ...
 def range_search(
     documents: Documents,
     queries: _Array,

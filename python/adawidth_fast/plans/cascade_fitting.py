@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from .. import _core
 from .._util.arrays import Array, Floats, Ids, Rows
 from .._util.checks import checked_widths
 from ..contract import HostBackend, HostQueries, Program, Scope, Stage, exact_program, on_host
@@ -85,7 +86,7 @@ def calibrate(
 
     fit = _Fit(host, k, recall, searching=rows is None)
     if rows is None:
-        firsts = (SCOUT + 1, SCOUT + 2) if on_planes else ladder[:1]
+        firsts = fit.scanned_planes() if on_planes else ladder[:1]
         trials = [fit.search_trial(sample, "sketch" if on_planes else "prefix", firsts)]
         fewest = math.ceil(depth * (1 - GROWTH))
     else:
@@ -159,6 +160,10 @@ class _Fit:
         gates = [Stage(source, stop, "margin", factor) for stop in stops]
         return Program((*gates, exact.stages[-1]), otherwise=exact)
 
+    def scanned_planes(self) -> list[int]:
+        """Where a search's first gate may stop: early, or where `Exact` does if rows are noisy."""
+        return sorted({SCOUT + 1, SCOUT + 2, exact_program(self.host.traits).stages[0].stop})
+
     def trial(self, queries: HostQueries, rows: Rows) -> _Trial:
         _, best = self.host.rerank_rows(
             queries, exact_program(self.host.traits), rows, self.k, True
@@ -231,8 +236,9 @@ class _Fit:
         measured = [self.needs(trial, source, stops) for trial in trials]
         runs = [range(len(stops))]
         if pick:
-            # Only the planes that a search's trial was made for can come first in it.
-            firsts = range(min(2 if self.searching else 8, len(stops)) if source == "sketch" else 1)
+            firsts = list(range(8 if source == "sketch" else 1))
+            if self.searching and source == "sketch":  # those that the trial was made for
+                firsts = [stops.index(stop) for stop in self.scanned_planes()]
             runs = [range(first, last + 1) for first in firsts for last in range(first, len(stops))]
         options = []
         for run in runs:
@@ -240,7 +246,9 @@ class _Fit:
             passing = np.logical_and.accumulate(measured[0][1][run] <= factor)
             survivors = (passing @ trials[0].weights).mean(axis=1)
             chosen = tuple(stops[gate] for gate in run)
-            if factor <= _LARGEST_FACTOR:
+            # A query that overfills its pool is searched again, exactly.
+            overfills = self.searching and survivors[0] > _core.pool_limit(self.k) / 2
+            if factor <= _LARGEST_FACTOR and not (pick and overfills):
                 cost = self.cost(source, chosen, trials[0], survivors)
                 options.append((cost, Gates(chosen, (factor,) * len(run))))
         return min(options)[1] if options else Gates()
