@@ -44,6 +44,11 @@ def written(tmp_path):
         "#q 0 b 1\nq1 0 d1 2\n  #q2 0 b 1\nq1 0 d,2 0\n#\nq2 0 d1 1\n",
         'Judged, by us\n,,\n#,qid,docno,score,label\n0,q1,d1,9,2\n1,q1,"d,2",9,0\n2,q2,d1,9,1\n',
         'q1,0,d1,2\nq1,0,"d,2",0\n#q,0,b,1\nq2,0,d1,1\n',
+        "q1 Q0 d1 2\nq1\t4.5 d,2\t0\nq2 1\td1 1\n",
+        "# docno qid label\nd1 q1 2\nd,2 q1 0\nd1 q2 1\n",
+        "# query document grade\nq1 0 d1 2\nq1 0 d,2 0\nq2 0 d1 1\n",
+        "query-id\tcorpus-id\tscore\nq1 d1 2\nq1\t\td,2\t0\nq2 d1\t1\n",
+        'qid,docno,label\n# he said, "hi\nq1,d1,2\nq1,"d,2",0\nq2,d1,1\n',
         '"q1"\t"d1"\t2\n"q1"\t"d,2"\t0\n"q2"\t"d1"\t1\n',
     ],
 )
@@ -58,6 +63,8 @@ def test_qrels_are_read_as_people_save_them(written, text):
         ("query-id\tcorpus-id\tscore\n", "is empty"),
         ("q1 d1\n", "line 1: found 2 fields, not 4 or 3"),
         ("q1 0 d1 1\nq1 d2 1\n", "line 2: found 3 fields, not 4"),
+        ("q1\tdoc a\t1\n", "line 1: 'doc' is not 0 or Q0"),
+        ("# docno qid label day\n5 1 1 9\n", "line 1: remove the #"),
         ("q1 0 d1 yes\n", "line 1: expected two ids and a grade.*'yes'"),
         ("q1 0 d1 0.5\n", "the grade is 0.5"),
         ("q1 0 d1 inf\n", "the grade is inf"),
@@ -68,6 +75,32 @@ def test_qrels_are_read_as_people_save_them(written, text):
 def test_bad_qrels_name_the_line(written, content, message):
     with pytest.raises(ValueError, match=message):
         formats.read_qrels(written(content))
+
+
+@pytest.mark.parametrize(
+    ("text", "query", "document"),
+    [
+        ("qid,docno,label\n1,0 A.D.,1\n", "1", "0 A.D."),
+        ("query-id\tcorpus-id\tscore\n1\t0 A.D.\t1\n", "1", "0 A.D."),
+        ("1\ta\u00a0b\t1\n", "1", "a\u00a0b"),
+        ('qid,docno,label\n"#2",a,1\n', "#2", "a"),
+        ("a,b Q0 Paris,_Texas 1\n", "a,b", "Paris,_Texas"),
+        ("PAR1 0 a 1\n", "PAR1", "a"),
+    ],
+)
+def test_odd_ids_stay_whole(written, text, query, document):
+    assert formats.read_qrels(written(text)) == {query: {document: 1}}
+
+
+def test_parquet_is_known_under_any_name(tmp_path):
+    path = tmp_path / "docs.parquet.gzip"
+    pq.write_table(pa.table({"v": [[1.0, 2.0]]}), path, compression="gzip")
+    assert formats.read_vectors(path).tolist() == [[1, 2]]
+    with pytest.raises(ValueError, match=r"is Parquet.*save it as CSV"):
+        formats.read_run(path)
+    (tmp_path / "parts.parquet").mkdir()
+    with pytest.raises(ValueError, match="is a folder; join its parts"):
+        formats.read_vectors(tmp_path / "parts.parquet")
 
 
 RUN = {"q1": {"a": 2.5, "b": 1.0}, "q2": {"a": -3.0}}
@@ -83,6 +116,11 @@ RUN = {"q1": {"a": 2.5, "b": 1.0}, "q2": {"a": -3.0}}
         "qid,docid,docno,rank,score,query\nq1,7,a,0,2.5,a b\nq1,8,b,1,1,a b\nq2,7,a,0,-3,\n",
         "query\tqid\tscore_0\tscore\tdocno\na, b\tq1\t9\t2.5\ta\nc\tq1\t9\t1\tb\nc\tq2\t9\t-3\ta",
         'qid,text,docno,score\nq1,"two\n\n# lines",a,2.5\nq1,,b,1\nq2,,a,-3\n',
+        "qid,docno,rank,relevance_score\nq1,a,1,2.5\nq1,b,2,1\nq2,a,1,-3\n",
+        "qid pid rank score\nq1\ta\t1\t2.5\nq1\tb\t2\t1\nq2\ta\t1\t-3\n",
+        "# qid,docno,score\nq1,a,2.5\nq1,b,1\nq2,a,-3\n",
+        'qid\ttext\tdocno\tscore\nq1\t"two\nlines"\ta\t2.5\nq1\t\tb\t1\nq2\t\ta\t-3\n',
+        pytest.param(f"qid,docno,score,t\nq1,a,2.5,{'x' * 2**18}\nq1,b,1,\nq2,a,-3,", id="long"),
         "query,qid,docno,score\n#1(a b),q1,a,2.5\n#1(a b),q1,b,1\n# note\nc,q2,a,-3\n",
     ],
 )
@@ -100,14 +138,22 @@ def test_ranks_alone_keep_their_order(written, header):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("q a 12.5\nq b 3\n", "line 1: '12.5' is no first rank; .* name the columns in a header"),
-        ("q a 2\nq b 1\n", "line 1: '2' is no first rank"),
+        (
+            "q a 12.5\nq b 3\n",
+            "line 1: expected two ids and a rank.*'12.5'.* name the columns in a header",
+        ),
+        ("q a 2\nq b 1\n", "line 1: 2 is no next rank"),
+        ("q a 1\nq b 0\nr a 1\nr b 0\n", "line 2: 0 is no next rank"),
+        ("q a 1\nr a 3\n", "line 2: 3 is no next rank"),
+        ("7\t30\t1\t25.3\n", "found 4 fields, not 6 or 3.* name the columns in a header"),
+        ('qid\tquery\tdocno\tscore\n1\t"a\ta\t2\n2\tb"\tb\t2\n', "line 2: a quote opens here"),
+        ("# query and document score from bm25\nq Q0 a 1 2.5 t\n", "line 1: remove the #"),
         ("q a 1\nq b 0.9\n", "line 2: expected two ids and a rank"),
         ("q Q0 two words 1 2.5 t\n", "line 1: found 7 fields, not 6"),
         ("q\tQ0\tdoc 7\t1\t2.5\tt\n", "line 1: found 7 fields, not 6"),
         ("qid,docno,score\nq,a,2,5\n", "line 2: found 4 fields, not 3"),
         ("q Q0 a 1 2.5 t\nqid,docno,score\nq,b,1\n", "line 2: found 1 fields"),
-        ('qid,docno,score\nq,"a,2\nq,b,1\n', "line 3: unexpected end of data"),
+        ('qid,docno,score\nq,"a,2\nq,b,1\n', "line 2: unexpected end of data"),
         (gzip.compress(b"q Q0 a 1 2.5 t\n"), "ends in .gz"),
     ],
 )

@@ -16,13 +16,23 @@ _ROWS_AT_ONCE = 1024
 
 
 def is_parquet(path: PathLike) -> bool:
-    return Path(path).suffix.lower() in (".parquet", ".pq")
+    if Path(path).suffix.lower() in (".parquet", ".pq"):
+        return True
+    if not Path(path).is_file():  # reading from a pipe would use its bytes up
+        return False
+    with open(path, "rb") as file:  # pandas suggests names such as docs.parquet.gzip
+        return file.read(5) == b"PAR1\x15"  # with the first page's mark, since an id may start so
 
 
 class ParquetVectors:
     """Iterating gives batches of rows. `column` is by default the only one of lists of floats."""
 
     def __init__(self, path: PathLike, column: str | None = None) -> None:
+        if Path(path).is_dir():
+            raise ValueError(
+                f"{path} is a folder; join its parts into one file, as with "
+                f"polars.scan_parquet({str(path)!r}).sink_parquet('all.parquet')"
+            )
         self._arrow, self._path = require("pyarrow", "parquet"), path
         with self._reading():
             self._file = require("pyarrow.parquet", "parquet").ParquetFile(

@@ -1,7 +1,7 @@
 """Runs and qrels: a query, a document and a number on each line.
 
-Any run of white space separates fields, as in trec_eval. A file with a header, or with commas or
-semicolons between its fields, is read as CSV.
+Any run of ASCII white space separates fields, as in trec_eval. A file with a header, or with commas
+or semicolons between its fields, is read as CSV.
 """
 
 import csv
@@ -14,7 +14,7 @@ from typing import TypeAlias
 
 from .._util.files import PathLike, replace_file
 from .output import output_file
-from .text import is_gzipped, read_lines
+from .text import is_gzipped, read_lines, split_fields, split_words
 
 Run: TypeAlias = dict[str, dict[str, float]]  # {query id: {document id: score}}
 Judgements: TypeAlias = dict[str, dict[str, int]]  # {query id: {document id: grade}}
@@ -23,13 +23,13 @@ _Row: TypeAlias = tuple[int, list[str]]  # a line's number and its fields
 # The headings of each column. The first one present counts: PyTerrier's `docid` is internal.
 _QUERY = ("qid", "queryid", "topicid", "topic", "query")
 _DOCUMENT = ("docno", "corpusid", "documentid", "docid", "pid", "passageid", "document", "passage")
-_SCORE = ("score", "rank")
+_SCORE = ("score", "relevancescore", "rank")
 _GRADE = ("relevance", "rel", "label", "grade", "score")
 # The headings that a file without a header is given, by its number of fields.
 _RUN_FORMS = {6: "query Q0 document rank score tag", 3: "query passage rank"}
 _QRELS_FORMS = {4: "query 0 document grade", 3: "query-id corpus-id score"}
 _RECORD = re.compile(r'(?!\s*#).*[\s,;]"?-?[\d.]+"?([\s,;]|$)')  # a title has no field of digits
-_CSV_START = re.compile(r'\s*(?:[^\s,;]+\s*([,;]).*\1|"[^"]*"(\s))')
+_CSV_START = re.compile(r'\s*(?:(?!\S+\s+Q?0\s)[^\s,;]+\s*([,;]).*\1|"[^"]*"(\s))')
 _TOP_LINES = 100  # searched for a header, below titles and comments
 
 
@@ -46,7 +46,6 @@ def read_qrels(path: PathLike) -> Judgements:
     """Read TREC's `query 0 document grade` or BEIR's `query-id corpus-id score`."""
     qrels: Judgements = {}
     for number, query, document, grade in _records(path, _GRADE, _QRELS_FORMS):
-        document = re.sub(r"^Q?0\s+", "", document)  # TREC's second field, under BEIR's header
         if not grade.is_integer():
             raise ValueError(f"{path}, line {number}: the grade is {grade}; use whole numbers")
         earlier = qrels.setdefault(query, {}).setdefault(document, int(grade))
@@ -65,7 +64,7 @@ def format_run(run: Mapping[str, Mapping[str, float]], tag: str = "adawidth") ->
         ranked = sorted(scores.items(), key=lambda hit: -hit[1])
         for rank, (document, score) in enumerate(ranked, 1):
             line = f"{query} Q0 {document} {rank} {float(score)!r} {tag}\n"
-            if len(line.split()) != 6 or line.startswith("#"):
+            if len(split_words(line)) != 6 or line.startswith("#"):
                 raise ValueError(
                     f"query {query!r}, document {document!r} and tag {tag!r} do not fit a TREC "
                     "run, whose fields are single words and where # starts a comment; rename them"
@@ -92,8 +91,7 @@ def _records(
     names = header or forms.get(min(len(first[1]), 6), "").split()
     query_at, document_at, value_at = _columns(names, values) or (0, 0, 0)
     ranks = bool(names) and names[value_at].lower() == "rank"
-    if ranks and not header and _number(first[1][2]) not in (0, 1):
-        raise ValueError(f"{path}, line {first[0]}: {first[1][2]!r} is no first rank; {remedy}")
+    last: dict[str, float] = {}  # each query's rank so far
     for number, fields in chain([first], rows):
         # A run may go on after its tag. A number there means that a space has split an id.
         goes_on = len(fields) > len(names) == 6 and not header and math.isnan(_number(fields[5]))
@@ -107,8 +105,14 @@ def _records(
         if math.isnan(value) or not (query and document) or (ranks and (value % 1 or value < 0)):
             raise ValueError(
                 f"{path}, line {number}: expected two ids and a {names[value_at]} such as 1, but "
-                f"found {query!r}, {document!r} and {fields[value_at]!r}; mend the line"
+                f"found {query!r}, {document!r} and {fields[value_at]!r}; mend it, or {remedy}"
             )
+        if len(names) == 4 and not header and math.isnan(_number(fields[1].replace("Q0", "0"))):
+            raise ValueError(f"{path}, line {number}: {fields[1]!r} is not 0 or Q0; {remedy}")
+        if ranks and not header:  # whole scores look like ranks, but do not count up from 0 or 1
+            if value <= last[query] if query in last else value > 1:
+                raise ValueError(f"{path}, line {number}: {value:g} is no next rank; {remedy}")
+            last[query] = value
         yield number, query, document, -value if ranks else value
 
 
@@ -116,34 +120,41 @@ def _table(path: PathLike, values: tuple[str, ...]) -> tuple[list[str], Iterator
     """The header, which is empty if there is none, and the rows below it."""
     lines = read_lines(path)
     top = list(islice(lines, _TOP_LINES))
-    for number, line in enumerate(top, 1):
+    end, record = next(((n, line) for n, line in enumerate(top, 1) if _RECORD.match(line)), (0, ""))
+    for number, line in enumerate(top[: end or None], 1):
         for delimiter in ("\t", ",", ";", None):
-            header = [name.strip(' "') for name in line.rstrip("\n\t ,;").split(delimiter)]
-            if _columns(header, values) and not line.startswith("# "):
-                return header, _rows(path, chain(top[number:], lines), number, delimiter, header)
-        if _RECORD.match(line):
-            break
-    match = _CSV_START.match(line) if top else None
+            names = line.removeprefix("# ").rstrip("\n\t ,;").split(delimiter)
+            header, comment = [name.strip(' "') for name in names], line.startswith("# ")
+            # numpy.savetxt's header is a comment, but so is prose that has the same words.
+            width, columns = len(record.split(delimiter)), _columns(header, values)
+            if not columns or (comment and len(header) != width):
+                continue
+            usual = _columns((_QRELS_FORMS | _RUN_FORMS).get(width, "").split(), values) or columns
+            if comment and width > 3 and columns != usual:
+                raise ValueError(f"{path}, line {number}: remove the # if a header, else the line")
+            return header, _rows(path, chain(top[number:], lines), number, delimiter, header)
+    match = _CSV_START.match(record)
     return [], _rows(path, chain(top, lines), 0, match and (match[1] or match[2]), [])
 
 
 def _rows(
     path: PathLike, lines: Iterator[str], above: int, delimiter: str | None, header: list[str]
 ) -> Iterator[_Row]:
-    cells = csv.reader(lines, delimiter=delimiter or " ", skipinitialspace=True, strict=True)
     text_first = bool(header) and _columns(header, (*_SCORE, *_GRADE))[0] > 0
-    try:
-        for count, fields in enumerate(cells if delimiter else map(str.split, lines), 1):
-            if delimiter:
-                fields = [field.strip() for field in fields]
-                while len(fields) > len(header) and not fields[-1]:
-                    fields.pop()
-            # Only a query's id cannot start with "#"; its text can, and so can a document's id.
-            whole_row = text_first and len(fields) == len(header)
-            if any(fields) and (whole_row or fields[0][:1] != "#") and fields != header:
-                yield above + max(count, cells.line_num), fields
-    except csv.Error as error:
-        raise ValueError(f"{path}, line {above + cells.line_num}: {error}; mend it") from error
+    numbered = enumerate(lines, above + 1)
+    for number, line in numbered:
+        # Only a query's id cannot start with "#"; its text can, and so can a document's id.
+        comment = line.lstrip().startswith("#")
+        if comment and not (text_first and len(line.split(delimiter)) >= len(header)):
+            continue
+        if delimiter == "\t" and len(header) == 3:
+            line = re.sub(r"\t +Q?0 ", "\t", line)  # a copy of SciFact keeps TREC's second field
+        try:
+            fields = split_fields(line, (more for _, more in numbered), delimiter, len(header))
+        except csv.Error as error:
+            raise ValueError(f"{path}, line {number}: {error}; mend its quotes") from error
+        if any(fields) and fields != header:
+            yield number, fields
 
 
 def _columns(header: list[str], values: tuple[str, ...]) -> list[int]:
