@@ -273,7 +273,7 @@ def as_dicts(limits, distances, ids):
 @pytest.mark.parametrize(("metric", "radius"), [(IP, 0.4), (L2, 1.0)])
 @pytest.mark.parametrize("description", ["Flat", "IVF8,SQ4", "PQ16x4fs"])
 def test_range_search_confirms_what_the_index_finds(description, metric, radius):
-    index = filled(description, metric)
+    index = filled(description, metric, k_factor=1)
     index.remove_ids(np.arange(50))
     ids = np.arange(50, 700) if "IVF" in description else np.arange(650)
     truth = true_distances(DOCS[50:], metric)
@@ -294,6 +294,21 @@ def test_range_search_confirms_what_the_index_finds(description, metric, radius)
             assert set(ids[listed & (margins[query] > -FP16)]) >= set(hits)
             expected = truth[query, np.searchsorted(ids, list(hits))]
             np.testing.assert_allclose(list(hits.values()), expected, atol=FP16)
+
+
+@pytest.mark.parametrize(("metric", "radius"), [(IP, 0.4), (IP, -0.1), (L2, 1.0)])
+def test_k_factor_widens_a_range_search(metric, radius, monkeypatch):
+    monkeypatch.setattr("adawidth_fast.integrations.faiss.ranges._PAIRS_AT_ONCE", 7 * len(DOCS))
+    index, truth = filled("PQ8x4", metric), true_distances(DOCS, metric)
+    margins = truth - radius if metric == IP else radius - truth
+    narrow = faiss.IndexRefineSearchParameters(k_factor=1)
+    found = index.range_search(QUERIES, radius)
+    assert len(index.range_search(QUERIES, radius, params=narrow).ids) < len(found.ids)
+    wide = radius / 10 if metric == IP and radius > 0 else radius * 10
+    offered = as_dicts(*index.base_index.range_search(QUERIES, wide))
+    for margin, hits, listed in zip(margins, as_dicts(*found), offered, strict=True):
+        assert {i for i in listed if margin[i] > FP16} <= set(hits)
+        assert {i for i in listed if margin[i] > -FP16} >= set(hits)
 
 
 def test_range_search_leaves_the_boundary_out_as_faiss_does():

@@ -59,6 +59,7 @@ class RefinedIndex:
         base_index: any Faiss index. A binary one is given the vectors' sign bits.
         store: the same documents under the same ids, or a matrix whose row i has the id i.
             By default it is copied from the index or, if that is empty, filled by `add`.
+        k_factor: 10 by default, where Faiss's is 1.
         metric: what to rerank by, if not by the index's own metric.
         plan, missing: as for `rerank`.
     """
@@ -245,11 +246,14 @@ class RefinedIndex:
     ) -> RangeResult:
         """Faiss's `(lims, D, I)`, best first: those that the index finds and the store confirms.
 
+        The index is asked for a radius that is `k_factor` times as wide.
         Where the index has no range search in the store's metric, the whole store is searched.
         """
         pairing, queries = self._paired(), _checked(x, self.d)
         radius = checked_number("thresh", thresh, -np.inf, np.inf)
-        return within_radius(pairing, queries, radius, self._unpacked(params)[1], self.missing)
+        factor, base_params = self._unpacked(params)
+        factor = checked_number("k_factor", factor, 1, MAX_RESULTS)
+        return within_radius(pairing, queries, radius, factor, base_params, self.missing)
 
     def _unpacked(self, params: SearchParameters | None) -> tuple[float, SearchParameters | None]:
         """`k_factor`, and the base index's parameters, which live only as long as `params`."""
