@@ -130,6 +130,39 @@ def test_info_reports_drift_and_refit_mends_it(adawidth):
     assert "4400" in adawidth("info docs.aw --check").out
 
 
+def test_ids_still_name_the_rows_of_a_store_that_lost_some(adawidth):
+    store = aw.Store.build(DOCS)
+    store.remove([1, 399])
+    store.compact()
+    store.save("docs.aw")
+    Path("run.txt").write_text("".join(f"q0 Q0 d{row} 1 1 t\n" for row in (1, 2, 399)))
+    command = f"rerank docs.aw {NAMED} --ids ids.txt"
+    assert "2 unknown documents, such as 'd1'" in adawidth(command, 1).err
+    assert adawidth(f"{command} --missing skip").out.split()[2::6] == ["d2"]
+
+
+def test_stale_plans_and_misplaced_stores_are_explained(adawidth):
+    store = aw.Store.build(DOCS, adapter=aw.Adapter.identity(96), path="docs.aw")
+    store.plans["fast"] = aw.Cascade.fit(store, QUERIES, CANDIDATES, recall=0.9)
+    store.save()
+    rerank = f"{NAMED} --ids ids.txt --plan fast"
+    assert not adawidth(f"rerank docs.aw {rerank}").err
+    assert "fast\nTo fit them again, call Cascade.fit" in adawidth("refit docs.aw new.aw").out
+    assert "--plan fast runs as exact: this Cascade" in adawidth(f"rerank new.aw {rerank}").err
+    Path("run.txt").write_text("".join(f"q0 Q0 d{row} 1 1 t\n" for row in range(400)))
+    assert "runs as exact for some queries" in adawidth(f"rerank docs.aw {rerank}").err
+    assert "with --overwrite" in adawidth("refit docs.aw new.aw", 1).err
+    assert "would overwrite an input" in adawidth("refit docs.aw docs.aw/sub", 1).err
+    assert "is a store" in adawidth("tune docs.aw queries.npy -o out.aw", 1).err
+
+
+def test_alpha_says_when_it_has_only_ranks_to_mix(adawidth):
+    Path("run.txt").write_text("qid,docno,rank,similarity\nq0,d1,1,0.9\nq0,d2,2,0.1\n")
+    command = f"rerank docs.npy {NAMED} --ids ids.txt"
+    assert "minus the ranks" in adawidth(f"{command} --alpha 0.5").err
+    assert not adawidth(command).err
+
+
 @pytest.mark.parametrize(
     ("command", "message"),
     [

@@ -34,7 +34,7 @@ def build(
         typer.Option(help="A saved adapter, or `identity` for a Matryoshka model's own order."),
     ] = None,
     sketch: Annotated[
-        bool, typer.Option(help="Add the int8 copy that makes reranking fast.")
+        bool, typer.Option(help="Add the sketch, a coarse copy that makes scoring fast.")
     ] = True,
 ) -> None:
     """Build a store from vectors, in bounded memory."""

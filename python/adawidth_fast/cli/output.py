@@ -7,10 +7,15 @@ from rich.console import Console
 
 from .._util.tables import table
 
-__all__ = ["console", "note", "show_facts", "table"]
+__all__ = ["HOW_TO_FIT", "console", "note", "show_facts", "table"]
 
 # Users' names and texts are printed as they are, never read as markup.
 console = Console(markup=False, highlight=False, emoji=False)
+
+HOW_TO_FIT = (
+    "call Cascade.fit or Router.fit on the store and save the result in its plans, or make a new "
+    "store with `adawidth tune DOCS QUERIES -o STORE`"
+)
 
 
 def note(message: str) -> None:

@@ -1,7 +1,7 @@
 """`adawidth rerank`"""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -16,6 +16,7 @@ from ..evaluation import evaluate, to_run
 from ..formats import Judgements, Run, format_run, read_ids, read_qrels, write_run
 from ..formats.dataset import rows_of
 from ..formats.output import output_file, protect_inputs
+from ..formats.parquet import is_parquet
 from ..fusion import fuse
 from ..integrations.names import useful_k
 from ..plans import Exact, Plan, Prefix
@@ -73,7 +74,7 @@ def rerank(
     if alpha is not None:
         checked_number("--alpha", alpha, 0, 1)
     file = DocsFile(docs, ids, column, id_column)
-    documents = Store.open(docs) if docs.is_dir() else file.vectors()
+    documents = Store.open(docs) if docs.is_dir() and not is_parquet(docs) else file.vectors()
     chosen = _named_plan(plan, documents)
     if alpha is not None and not isinstance(chosen, Exact | Prefix):
         note(f"--alpha needs every candidate's score, so --plan {plan} runs as exact")
@@ -82,6 +83,10 @@ def rerank(
     judged = read_qrels(qrels) if qrels else None
     doc_ids, find = _names_and_finder(file, documents)
     before, shortlists = read_shortlists(run, names, find, missing, drop_self_matches)
+    if isinstance(documents, Store):
+        _warn_if_exact(plan, chosen, documents, k, map(len, shortlists.values()))
+    if alpha and all(s <= 0 and not s % 1 for hits in before.values() for s in hits.values()):
+        note(f"warning: --alpha mixes in minus the ranks of {run}; give it a column called `score`")
     if judged:
         _warn_of_unknown(judged, find, str(qrels))
 
@@ -124,6 +129,14 @@ def _named_plan(name: str, documents: Store | Array) -> Plan:
     )
 
 
+def _warn_if_exact(name: str, plan: Plan, store: Store, k: int, lengths: Iterable[int]) -> None:
+    program = plan.program(store.backend.traits, k, False)
+    fewest, most = program.depths
+    if program.reason and (program.is_exact or not all(fewest <= n <= most for n in lengths)):
+        where = "" if program.is_exact else " for some queries"
+        note(f"warning: --plan {name} runs as exact{where}: {program.reason}")
+
+
 def _names_and_finder(
     file: DocsFile, documents: Store | Array
 ) -> tuple[Sequence[int | str] | None, Finder]:
@@ -133,7 +146,11 @@ def _names_and_finder(
     elif not file.ids:
         return None, find_in_store(documents)
     elif documents.id_kind == "rows":
-        names = read_ids(file.ids, int(documents.ids.max(initial=-1)) + 1)
+        # The file still lists the rows that have been removed.
+        names = read_ids(file.ids, documents.backend.catalog.next_number)
+        return names, lambda wanted: {
+            name: row for name, row in rows_of(names, wanted).items() if row in documents
+        }
     else:
         raise ValueError("this store has its own ids; leave out --ids")
     return names, partial(rows_of, names)

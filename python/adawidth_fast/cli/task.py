@@ -16,6 +16,7 @@ from .._util.checks import Missing
 from ..embedding import Encoder
 from ..formats import Dataset, qrels_by_row, read_beir, read_npz, read_qrels
 from ..formats.dataset import rows_of
+from ..formats.parquet import is_parquet
 from .files import DocsFile, QueriesFile
 from .shortlists import Shortlist, read_shortlists
 
@@ -81,9 +82,14 @@ def read_task(
 ) -> Task:
     path = docs.path
     path.stat()
+    if (path / "manifest.json").exists():
+        raise ValueError(
+            f"{path} is a store, and tuning builds a new one; pass the documents' vectors (.npy "
+            "or .parquet), or call Cascade.fit on the store"
+        )
     if encoder and not path.is_dir():
         raise ValueError(f"--model embeds a BEIR folder, but {path} is a file; leave it out")
-    if queries and not path.is_dir():
+    if queries and (is_parquet(path) or not path.is_dir()):
         vectors = docs.vectors()
         doc_ids = docs.names(len(vectors))
         asked, names = queries.read()

@@ -7,6 +7,7 @@ import typer
 
 from ..distributed.layout import LIST, ShardFolder
 from ..store import Store
+from .output import HOW_TO_FIT
 
 
 def upgrade(
@@ -26,3 +27,5 @@ def upgrade(
             opened.compact()
             opened.save()
     print(f"upgraded {store}" if changed else f"{store} is in today's format already")
+    if changed:
+        print(f"Any cascade of the earlier release runs as exact. To fit it again, {HOW_TO_FIT}.")
