@@ -46,12 +46,13 @@ def main():
     options = parser.parse_args()
     docs, _, train, test = read_npz(options.data)
     queries = np.concatenate([test.queries, train.queries])[:QUERIES].astype(np.float32)
-    if not options.folder.exists():
-        build(docs, options.folder, options.times_memory)
-    drop_from_cache(options.folder)
+    folder = options.folder / "large"  # other benchmarks keep their stores in FOLDER too
+    if not folder.exists():
+        build(docs, folder, options.times_memory)
+    drop_from_cache(folder)
 
     start = time.perf_counter()
-    store = aw.Store.open(options.folder)
+    store = aw.Store.open(folder)
     info = store.info()
     print(f"opened {store} in {time.perf_counter() - start:.1f} s, with {info['on_disk']} on disk")
     print(f"{info['bytes'] / 1e9:.1f} GB, {info['bytes'] / MEMORY:.2f} times the memory")

@@ -1,4 +1,7 @@
-"""BM25 shortlists, the store reranks, and the two scores are fused."""
+"""BM25 shortlists, the store reranks, and the two scores are fused.
+
+Needs `pip install bm25s sentence-transformers`.
+"""
 
 from typing import Any
 

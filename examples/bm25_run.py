@@ -1,4 +1,7 @@
-"""Writes BM25's best 100 for each judged query of a BEIR folder, as a TREC run."""
+"""Writes BM25's best 100 for each judged query of a BEIR folder, as a TREC run.
+
+Needs `pip install bm25s PyStemmer`.
+"""
 
 import argparse
 from pathlib import Path

@@ -1,4 +1,7 @@
-"""The store picks ten of a cheap shortlist, and a cross-encoder orders them."""
+"""The store picks ten of a cheap shortlist, and a cross-encoder orders them.
+
+Needs `pip install sentence-transformers`.
+"""
 
 import itertools
 

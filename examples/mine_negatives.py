@@ -1,6 +1,7 @@
 """Mines hard negatives for sentence-transformers, beside that library's `mine_hard_negatives`.
 
-A query's hard negatives are the passages nearest to it that do not answer it. Needs `datasets`.
+A query's hard negatives are the passages nearest to it that do not answer it.
+Needs `pip install datasets sentence-transformers`.
 """
 
 import argparse
