@@ -1,4 +1,5 @@
 import tracemalloc
+import uuid
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from adawidth_fast.evaluation import recall
 from adawidth_fast.fusion import fuse
 
 
@@ -98,3 +100,15 @@ def test_one_long_list_does_not_pad_the_others():
     tracemalloc.stop()
     assert fused.ids[:2].tolist() == [[19_999], [1]]
     assert peak < 10e6
+
+
+def test_uuids_stay_uuids_and_meet_their_text():
+    a, b = uuid.UUID(int=0xA), uuid.UUID(int=0xB)
+    dense = [[2.0, 1.0]], [[a, b]]
+    assert fuse(dense, dense, k=3).ids.tolist() == [[a, b, None]]
+    fused = fuse(dense, ([[5.0]], [[b.hex.upper()]]), k=3, method="linear")
+    assert fused.ids.tolist() == [[b, a, None]]
+    for expected in dense[1], [[str(a), b.hex]], [{a, b}]:
+        assert recall(fused.ids, expected).tolist() == [1]
+    with pytest.raises(TypeError, match="UUIDs and also 'doc'"):
+        fuse(dense, ([[1.0]], [["doc"]]))

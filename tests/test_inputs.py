@@ -1,8 +1,13 @@
 """The forms that arguments may take on the CPU, and the errors for those they may not."""
 
 import tracemalloc
+from functools import partial
 
+import ml_dtypes
 import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
@@ -144,7 +149,9 @@ def test_add_to_is_untouched_by_an_error():
         ({"candidates": [[0, 2**70]] * 6}, IndexError, r"candidates\[0, 1\] is 118059162"),
         ({"docs": DOCS.astype(np.int8)}, TypeError, "convert it once"),
         ({"docs": DOCS.astype(">f4")}, TypeError, "convert it once"),
-        ({"docs": torch.ones(300, 130).bfloat16()}, TypeError, "convert it once"),
+        ({"docs": torch.ones(300, 130).bfloat16()}, TypeError, "or build a Store from it"),
+        ({"docs": DOCS.astype(ml_dtypes.bfloat16)}, TypeError, "or build a Store from it"),
+        ({"candidates": [[]] + [{0}] * 5}, TypeError, r"candidates\[1\] is a set; pass a list"),
         ({"docs": "docs.aw"}, TypeError, "docs must hold numbers"),
         ({"docs": np.ones((300, 16385), "f2")}, ValueError, "pass vectors of 1 to 16384"),
         ({"docs": DOCS * 1e37, "queries": QUERIES * 1e9}, ValueError, "overflows float32"),
@@ -167,3 +174,71 @@ def test_bad_arguments_are_named(changes, error, message):
 def test_bad_bands_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         aw.score(QUERIES, STORE, CANDIDATES, **options)
+
+
+MANY = np.tile(QUERIES, (100, 1))
+UNEVEN = [[query % 300, 7, 9][: query % 4] for query in range(600)]
+UNEVEN[400] = list(range(290)) * 100  # 140 MB once all are padded
+
+
+def within(megabytes, call):
+    tracemalloc.start()
+    try:
+        result = call()
+        assert tracemalloc.get_traced_memory()[1] < megabytes * 2**20
+        return result
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("form", [list, pd.Series, pl.Series, pa.array])
+@pytest.mark.parametrize("name", [int, str])
+def test_one_long_list_does_not_pad_the_batch(form, name):
+    store = aw.Store.build(DOCS, ids=list(map(name, range(300))))
+    lists = form([list(map(name, ids)) for ids in UNEVEN])
+    short = [list(map(name, ids[:290])) for ids in UNEVEN]
+    allow = [store.subset(store.ids[start::2]) for start in (0, 1)] * 300
+    for call in (
+        lambda ids: aw.rerank(MANY, store, ids, 3),
+        lambda ids: aw.search(MANY, store, 3, exclude=ids),
+        lambda ids: aw.search(MANY, store, 3, exclude=ids, allow=allow),
+        lambda ids: aw.range_search(MANY, store, 0.2, exclude=ids, allow=iter(store.ids[:50])),
+    ):
+        for found, expected in zip(within(20, partial(call, lists)), call(short), strict=True):
+            assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize("docs", [STORE, DOCS], ids=["store", "matrix"])
+def test_a_batch_that_is_split_answers_as_one(docs):
+    tensors = torch.from_numpy(MANY)
+    assert isinstance(aw.rerank(tensors, docs, UNEVEN).ids, torch.Tensor)
+    assert isinstance(aw.search(tensors, docs, exclude=UNEVEN).ids, torch.Tensor)
+    with pytest.raises(IndexError, match=r"candidates\[599, 1\] is 300"):
+        aw.rerank(MANY, docs, [*UNEVEN[:599], [0, 300]])
+    with pytest.raises(TypeError, match=r"exclude\[599, 1\] is 'a'"):
+        aw.search(MANY, docs, exclude=[*UNEVEN[:599], [0, "a"]])
+    broken = np.where(np.arange(600)[:, None] == 400, np.nan, MANY)
+    with pytest.raises(ValueError, match=r"queries\[400"):
+        aw.rerank(broken, docs, UNEVEN)
+    with pytest.raises(ValueError, match=r"queries\[400"):
+        aw.search(broken, docs, allow=[STORE.subset([4]), STORE.subset([5])] * 300)
+    with pytest.raises(ValueError, match="candidates has 600 shortlists but there are 6 queries"):
+        aw.rerank(QUERIES, docs, UNEVEN)
+    with pytest.raises(ValueError, match="exclude has 600 lists but there are 6 queries"):
+        aw.search(QUERIES, docs, exclude=UNEVEN)
+
+
+def test_a_split_batch_is_explained_query_by_query():
+    cost = within(20, lambda: aw.explain(MANY, STORE, UNEVEN))
+    for query in 0, 3, 400, 599:
+        alone = aw.explain(MANY[query], STORE, UNEVEN[query])
+        assert (cost.mean_width[query], cost.bytes_read[query]) == alone
+    assert cost.pages_read.shape == cost.as_exact.shape == (600,)
+
+
+def test_a_list_that_all_queries_share_is_looked_up_once():
+    store = aw.Store.build(np.tile(DOCS, (10, 1)), ids=np.arange(3000) * 2)
+    cost = within(4, lambda: aw.explain(MANY, store))  # 14 MB with a copy for each query
+    assert_array_equal(cost.bytes_read[:6], aw.explain(QUERIES, store, [store.ids] * 6).bytes_read)
+    with pytest.raises(IndexError, match=r"candidates\[0, 1\] is 3"):
+        aw.rerank(QUERIES, store, np.broadcast_to([2, 3], (6, 2)))

@@ -239,3 +239,15 @@ def test_an_appended_adapter_truncates_and_loads_without_this_package(tmp_path):
     short = SentenceTransformer(str(tmp_path), truncate_dim=8).encode(texts)
     np.testing.assert_allclose(short, adapter.transform(plain, 8), atol=1e-5)
     np.testing.assert_allclose(short @ short.T, plain @ plain.T, atol=1e-3)
+
+
+@pytest.mark.parametrize("missing", ["raise", "skip"])
+def test_langchain_finds_uuids_in_any_spelling(missing):
+    ids = [uuid.UUID(int=0xABC << 100 | row) for row in range(len(IDS))]
+    names = [ids[0].hex, str(ids[1]).upper(), str(ids[2])]
+    options = {"store": aw.Store.build(DOCS, ids=ids), "embeddings": ChainEmbeddings()}
+    reranker = langchain.AdaWidthReranker(**options, missing=missing)
+    best = reranker.compress_documents(
+        [Document(IDS[row], id=name) for row, name in enumerate(names)], "q0"
+    )
+    assert_best([(d.page_content, d.metadata["relevance_score"]) for d in best], "q0", IDS[:3], 3)

@@ -1,9 +1,14 @@
 import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
+import torch
 from numpy.testing import assert_array_equal
 
 import adawidth_fast as aw
 from adawidth_fast.evaluation import recall
+from adawidth_fast.ids import rows_to_remove
 from vectors import embeddings, top_k, true_scores
 
 DOCS, QUERIES = embeddings(5003, 600, 256)
@@ -130,3 +135,64 @@ def test_bad_arguments():
         aw.search(QUERIES[0], STORE, allow=[[1, 2]])
     with pytest.raises(ValueError, match=r"pass allow.astype\(bool\) for a mask"):
         aw.search(QUERIES[0], STORE, allow=(np.arange(len(DOCS)) > 100).astype(np.uint8))
+
+
+@pytest.mark.parametrize("place", [0, 2])
+@pytest.mark.parametrize(
+    ("form", "stranger"),
+    [
+        (list, np.nan),
+        (pd.Series, np.nan),
+        (pd.Series, None),
+        (lambda mask: pd.Series(mask, dtype="boolean"), pd.NA),
+        (pl.Series, None),
+        (pa.array, None),
+        (list, 5),
+        (lambda mask: np.ma.array([True] * 4, mask=[value is None for value in mask]), None),
+    ],
+)
+def test_a_mask_holds_only_booleans(form, stranger, place):
+    mask = [True, False, False, True]
+    mask[place] = stranger
+    with pytest.raises(TypeError, match=rf"allow\[{place}\] is|masked array|is False but"):
+        aw.search(QUERIES[0], DOCS[:4], allow=form(mask))
+
+
+def test_a_mapping_to_booleans_does_not_allow_its_keys():
+    with pytest.raises(TypeError, match="allow maps ids to booleans"):
+        aw.search(QUERIES[0], STORE, allow={2: False, 3: True})
+
+
+@pytest.mark.parametrize("form", [np.asarray, np.ndarray.tolist, torch.from_numpy])
+def test_a_mask_of_numbers_is_not_taken_for_ids(form):
+    for mask in np.uint8([0, 0, 1, 0]), np.zeros(len(DOCS), np.uint8):
+        for call in (
+            lambda ids: aw.search(QUERIES[0], STORE, allow=form(ids)),
+            lambda ids: aw.search(QUERIES[0], STORE, exclude=form(ids)),
+            lambda ids: aw.search(QUERIES[:2], STORE, exclude=form(np.stack([ids, ids]))),
+            lambda ids: STORE.subset(form(ids)),
+            lambda ids: rows_to_remove(form(ids), STORE.backend.catalog, False),
+        ):
+            with pytest.raises(ValueError, match="all 0 or 1, so it may be a mask"):
+                call(mask)
+
+
+def test_a_repeated_id_is_not_taken_for_a_mask():
+    ones = STORE.subset([1, 1, 1])
+    for docs, allow in (STORE, [1, 1, 1]), (STORE, ones), (DOCS[:3], ones):
+        assert aw.search(QUERIES[0], docs, 2, allow=allow).ids.tolist() == [1, -1]
+    found = aw.search(QUERIES[:2], DOCS[:2], 1, exclude=[[0, 0, 0], [1, 1, 1]])
+    assert found.ids.tolist() == [[1], [0]]
+
+
+@pytest.mark.parametrize("form", [list, tuple, np.array, pd.Series])
+def test_sets_and_subsets_come_in_any_sequence(form):
+    found = aw.search(QUERIES[:2], STORE, 2, allow=form([STORE.subset([2]), STORE.subset([3])]))
+    assert found.ids.tolist() == [[2, -1], [3, -1]]
+    found = aw.search(QUERIES[:2], DOCS[:2], 2, exclude=form([{0}, frozenset([1])]))
+    assert found.ids.tolist() == [[1, -1], [0, -1]]
+    assert aw.search(QUERIES[0], DOCS[:2], 2, exclude={0}).ids.tolist() == [1, -1]
+    with pytest.raises(ValueError, match=r"a list with a store.subset\(ids\) for each query"):
+        aw.search(QUERIES[:2], STORE, allow=form([{2}, {3}]))
+    with pytest.raises(TypeError, match=r"exclude\[0\] is a Subset; pass a list of ids"):
+        aw.search(QUERIES[:2], STORE, exclude=form([STORE.subset([2])] * 2))

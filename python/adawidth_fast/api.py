@@ -1,6 +1,6 @@
 """The public calls: they check their arguments and hand over to the documents' back end."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -11,11 +11,13 @@ from ._util.checks import (
     Metric,
     Missing,
     check_metric,
+    check_result_size,
     checked_number,
     skips,
     thread_count,
     whole_number,
 )
+from ._util.shortlists import Uneven, sets_as_lists, spot_uneven
 from .contract import (
     Backend,
     BaseStore,
@@ -31,9 +33,16 @@ from .contract import (
     on_host,
     program_for,
 )
-from .contract.groups import joined_ranges, joined_results, split_by_subset
+from .contract.groups import (
+    Join,
+    in_groups,
+    joined_costs,
+    joined_ranges,
+    joined_results,
+    split_by_subset,
+)
 from .cpu import CpuMatrix
-from .ids import Allow, Subset, allowed_rows
+from .ids import Allow, Subset, allowed_rows, refuse_numeric_mask
 from .plans import Exact
 
 Searchable: TypeAlias = BaseStore | Backend | Vectors
@@ -76,6 +85,12 @@ def rerank(
     program = _program(plan, backend, k, False)
     skip = missing != "raise" and skips(missing)
     threads = 0 if threads is None else thread_count(threads)
+    if type(candidates) is not np.ndarray or candidates.dtype.hasobject:
+        candidates = lists = spot_uneven(candidates, "candidates")
+        if type(lists) is Uneven:
+            check_result_size(len(lists), k)
+            settings = k, program, skip, threads
+            return _unevenly(backend.rerank, joined_results, backend, queries, lists, *settings)
     return backend.rerank(queries, candidates, k, program, skip, threads)
 
 
@@ -98,7 +113,7 @@ def search(
         allow: the only documents to consider: a `store.subset(ids)`, a list with one for each
             query, some ids, or a boolean mask over row numbers. Ids that the store lacks are
             ignored.
-        exclude: for each query, ids not to return; ragged or padded, as candidates are.
+        exclude: for each query, ids not to return: a set, or a list as candidates are.
     """
     backend = backend_of(store, metric)
     k = whole_number("k", k, 1, MAX_RESULTS)
@@ -175,7 +190,11 @@ def explain(
         queries = _prepared(backend, queries)
         ids = backend.catalog.live_ids
         candidates = np.broadcast_to(ids, (*queries.values.shape[:-1], len(ids)))
-    return backend.explain(queries, candidates, k, program, skips(missing), most_threads)
+    lists = spot_uneven(candidates, "candidates")
+    settings = k, program, skips(missing), most_threads
+    if type(lists) is Uneven:
+        return _unevenly(backend.explain, joined_costs, backend, queries, lists, *settings)
+    return backend.explain(queries, lists, *settings)
 
 
 def score(
@@ -266,39 +285,86 @@ def _prepared(backend: Backend, queries: Queries) -> Prepared:
     return queries if isinstance(queries, Prepared) else backend.prepare(queries, 0)
 
 
+def _count(queries: Prepared) -> int:
+    return len(queries) if queries.values.ndim == 2 else 1
+
+
+def _check_count(name: str, given: int, items: str, queries: Prepared) -> None:
+    if given != _count(queries):
+        raise ValueError(
+            f"{name} has {given} {items} but there are {_count(queries)} queries; "
+            "pass one for each query"
+        )
+
+
+def _unevenly(
+    call: Callable[..., T],
+    join: Join[T],
+    backend: Backend,
+    queries: Queries,
+    lists: Uneven,
+    *settings: Any,
+) -> T:
+    """Take shortlists of like length together, so that memory follows their sum."""
+    asked = _prepared(backend, queries)
+    _check_count("candidates", len(lists), "shortlists", asked)
+    return in_groups(lambda at: call(asked[at], lists[at], *settings), lists.groups(), join)
+
+
 def _filtered(
     run: Callable[[Queries, Scope], T],
-    join: Callable[[Sequence[T], Rows], T],
+    join: Join[T],
     backend: Backend,
     queries: Queries,
     allow: Any,
     exclude: Ids | None,
 ) -> T:
     """Call `run` once for each filter, with the queries that have it."""
-    excluded = None
-    if exclude is not None:
-        queries = _prepared(backend, queries)
-        excluded = _excluded_rows(backend, exclude, queries.values.shape[:-1])
-    if not (isinstance(allow, list | tuple) and allow and isinstance(allow[0], Subset)):
-        allowed = None if allow is None else allowed_rows(on_host(allow), backend.catalog)
+    allowed = None if allow is None else allowed_rows(on_host(allow), backend.catalog)
+    if exclude is None and not isinstance(allowed, list):
+        return run(queries, Scope(allowed))
+    asked = _prepared(backend, queries)
+    if isinstance(allowed, list):
+        _check_count("allow", len(allowed), "subsets", asked)
+    lists = spot_uneven(on_host(exclude), "exclude")
+    if type(lists) is not Uneven:
+        if lists is not None:
+            lists = sets_as_lists(lists)
+            refuse_numeric_mask(lists, backend.catalog, "exclude")
+        return _by_subset(run, join, backend, asked, allowed, lists)
+    _check_count("exclude", len(lists), "lists", asked)
+
+    def part(places: Rows) -> T:
+        own = [allowed[place] for place in places] if isinstance(allowed, list) else allowed
+        return _by_subset(run, join, backend, asked[places], own, sets_as_lists(lists[places]))
+
+    return in_groups(part, lists.groups(), join)
+
+
+def _by_subset(
+    run: Callable[[Queries, Scope], T],
+    join: Join[T],
+    backend: Backend,
+    queries: Prepared,
+    allowed: Rows | list[Subset] | None,
+    exclude: Ids | None,
+) -> T:
+    excluded = None if exclude is None else _excluded_rows(backend, exclude, _count(queries))
+    if not isinstance(allowed, list):
         return run(queries, Scope(allowed, excluded))
-    queries = _prepared(backend, queries)
-    groups = split_by_subset(allow, len(queries) if queries.values.ndim == 2 else 1)
+    groups = split_by_subset(allowed)
     if len(groups) == 1:
-        return run(queries, Scope(allow[0].rows_in(backend.catalog), excluded))
-    parts = [
-        run(
-            queries[places],
-            Scope(subset.rows_in(backend.catalog), None if excluded is None else excluded[places]),
-        )
-        for subset, places in groups.items()
-    ]
-    return join(parts, np.argsort(np.concatenate(list(groups.values()))))
+        return run(queries, Scope(allowed[0].rows_in(backend.catalog), excluded))
+
+    def part(places: Rows) -> T:
+        rows = allowed[places[0]].rows_in(backend.catalog)
+        return run(queries[places], Scope(rows, None if excluded is None else excluded[places]))
+
+    return in_groups(part, groups, join)
 
 
-def _excluded_rows(backend: Backend, exclude: Ids, batch_shape: tuple[int, ...]) -> Rows:
-    rows = backend.catalog.to_rows(on_host(exclude), True, "exclude")
-    count = batch_shape[0] if batch_shape else 1
+def _excluded_rows(backend: Backend, exclude: Ids, count: int) -> Rows:
+    rows = backend.catalog.to_rows(exclude, True, "exclude")
     if rows.ndim == 1 and (count == 1 or not len(rows)):
         rows = np.broadcast_to(rows, (count, len(rows)))
     if rows.ndim == 1 or len(rows) != count:

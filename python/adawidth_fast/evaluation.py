@@ -5,13 +5,15 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
+from uuid import UUID
 
 import numpy as np
 
-from ._util.arrays import Array, Ids, as_padded, by_position, is_hit
+from ._util.arrays import Array, Ids, by_position
 from ._util.checks import MAX_RESULTS, whole_number
 from ._util.qrels import query_ndcg
-from ._util.shortlists import Ranking, flat_ranking
+from ._util.shortlists import Ranking, flat_ranking, id_sets
+from .ids import as_uuid
 
 # {query: {document: number}}. Keys of any type will do, since they are compared as strings.
 ByQuery: TypeAlias = Mapping[Any, Mapping[Any, float]]
@@ -116,7 +118,7 @@ def _named(rows: Array, doc_ids: Ids) -> Array:
     names, wanted = by_position(doc_ids, "doc_ids"), rows.tolist()
     if not isinstance(names, Mapping):
         for row in wanted:
-            if isinstance(row, str) or not 0 <= row < len(names):
+            if not isinstance(row, int) or not 0 <= row < len(names):
                 raise ValueError(
                     f"the result holds {row!r}, but doc_ids names rows 0 to {len(names) - 1}; "
                     "pass an id for each row, or leave doc_ids out"
@@ -126,12 +128,13 @@ def _named(rows: Array, doc_ids: Ids) -> Array:
 
 def recall(found: Ids, expected: Ids) -> Array:
     """For each query, the share of the `expected` ids that are among those `found`."""
-    got, due = (np.atleast_2d(as_padded(ids, "ids")) for ids in (found, expected))
+    got, due = id_sets(found, "found"), id_sets(expected, "expected")
     if len(got) != len(due):
         raise ValueError(
             f"found has {len(got)} queries but expected has {len(due)}; "
             "pass the ids of the same queries"
         )
-    wanted = [set(ids[real].tolist()) for ids, real in zip(due, is_hit(due), strict=True)]
-    pairs = zip(wanted, got.tolist(), strict=True)
-    return np.array([len(ids.intersection(row)) / len(ids) if ids else 1.0 for ids, row in pairs])
+    if any(UUID in map(type, ids) for ids in got + due):  # the other side may have them as text
+        got, due = ([set(map(as_uuid, ids)) for ids in side] for side in (got, due))
+    pairs = zip(got, due, strict=True)
+    return np.array([len(ids & wanted) / len(wanted) if wanted else 1.0 for ids, wanted in pairs])

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from typing import Literal, get_args
+from uuid import UUID
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from ._util.arrays import Array, is_tensor, to_tensor
 from ._util.checks import MAX_RESULTS, check_result_size, one_of, whole_number
 from ._util.shortlists import Hits, Ranking, flat_ranking
 from .contract import Result
+from .ids import as_uuid
 
 Method = Literal["minmax", "rrf", "linear"]
 
@@ -90,11 +92,22 @@ def _numbered(rankings: list[Hits]) -> tuple[Array, list[Array]]:
         raise TypeError("some results have integer ids and others strings; use the same ids in all")
     ids = np.concatenate([hits.ids for hits in rankings], dtype=kinds.pop(), casting="unsafe")
     if ids.dtype == object:  # hashing strings is far quicker than sorting them all
+        ids = _all_uuids(ids) if UUID in set(map(type, ids)) else ids
         places = {name: place for place, name in enumerate(sorted(set(ids)))}
         names, numbers = np.array(list(places), object), np.fromiter(map(places.get, ids), np.int64)
     else:
         names, numbers = np.unique(ids, return_inverse=True)
     return names, np.split(numbers, np.cumsum([len(hits.ids) for hits in rankings[:-1]], dtype=int))
+
+
+def _all_uuids(ids: Array) -> Array:
+    """Other engines give as text, in any spelling, the UUIDs that a store gives as objects."""
+    uuids = np.fromiter(map(as_uuid, ids), object)
+    if strangers := [name for name in uuids if not isinstance(name, UUID)]:
+        raise TypeError(
+            f"the results have UUIDs and also {strangers[0]!r}; use the same ids in all"
+        )
+    return uuids
 
 
 def _checked_rankings(results: Sequence[Ranking]) -> list[Hits]:

@@ -244,3 +244,23 @@ def test_an_emptied_store_still_wants_ids():
     store.compact()
     with pytest.raises(ValueError, match="this store's ids are strings; pass ids="):
         store.add(ROWS[0])
+
+
+@pytest.mark.parametrize(
+    "spell", [lambda id_: id_.hex, lambda id_: str(id_).upper(), lambda id_: id_.urn]
+)
+def test_every_lookup_takes_the_uuids_that_add_takes(spell):
+    ids, rows = [uuid.UUID(int=0xABC << 100 | number) for number in range(4)], random_rows(3)
+    store = aw.Store.build(rows[:2], ids=ids[:2])
+    name, stranger = spell(ids[2]), spell(ids[3])
+    store.add(rows[2], [name])
+    assert name in store and stranger not in store and "doc" not in store
+    assert store.rows(np.array([str(ids[1]), name])).tolist() == [1, 2]
+    lists = [[name], [None, stranger, name], []]
+    found = aw.rerank(rows, store, lists, 2, missing="skip")
+    assert found.ids.tolist() == [[ids[2], None], [ids[2], None], [None, None]]
+    with pytest.raises(IndexError, match=rf"candidates\[1, 1\] is '{stranger}'"):
+        aw.rerank(rows, store, lists)
+    assert aw.search(rows[2], store, 2, allow=[name]).ids.tolist() == [ids[2], None]
+    assert ids[2] not in aw.search(rows[2], store, exclude=[name]).ids
+    assert store.remove([name, stranger], missing="skip") == 1 and ids[2] not in store

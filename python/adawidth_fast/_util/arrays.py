@@ -113,17 +113,17 @@ def row_lengths(value: Any, name: str, items: str) -> Rows | None:
     if not holds_objects(value):
         return None
     examples = dict(zip(map(type, value), value, strict=True)).values()
-    if not any(map(_is_row, examples)):
+    if not any(map(is_row, examples)):
         return None
-    if all(map(_is_row, examples)):
+    if all(map(is_row, examples)):
         return np.fromiter(map(len, value), np.int64, len(value))
-    row = list(map(_is_row, value)).index(False)
+    row = list(map(is_row, value)).index(False)
     if str(value[row]) in ("None", "nan", "<NA>"):
         refuse_null_row(name, row)
     raise ValueError(f"{name} mixes {items} and lists; pass a list of {items} in {name}[{row}] too")
 
 
-def _is_row(item: object) -> bool:
+def is_row(item: object) -> bool:
     sized = hasattr(item, "__len__") and not isinstance(item, str | bytes)
     return sized and getattr(item, "ndim", 1) > 0
 
@@ -235,6 +235,10 @@ def as_lists(value: Any, name: str, items: str = "ids") -> Array | Lists:
         return Lists([_unmixed(list(chain.from_iterable(rows)), name)], lengths)
     if set(map(type, rows)) != {np.ndarray}:
         rows = [_unmixed(row, name) for row in rows]
+        for place, row in zip(np.flatnonzero(lengths), rows, strict=True):
+            if not row.ndim:
+                found = type(value[place]).__name__
+                raise TypeError(f"{name}[{place}] is a {found}; pass a list of {items} there")
     alike = len({row.dtype for row in rows}) == 1 or {row.dtype.kind for row in rows} == {"f"}
     return Lists([np.concatenate(rows, dtype=None if alike else object)], lengths)
 

@@ -22,6 +22,9 @@ class Lists(NamedTuple):
             return self.blocks[0]
         return np.concatenate(self.blocks) if self.blocks else np.empty(0, np.int64)
 
+    def rows(self) -> list[NDArray[Any]]:
+        return np.split(self.values, np.cumsum(self.lengths))[:-1]
+
     def padded(self) -> NDArray[Any]:
         """As a matrix. Short rows end in -1 for integers, -inf for scores and None for strings."""
         values, longest = self.values, self.lengths.max(initial=0)

@@ -1,15 +1,27 @@
 """Shortlists of unequal length, handled in memory that follows their sum and not the longest."""
 
 import warnings
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Iterator, Sequence, Set
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
 from uuid import UUID
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .arrays import Array, Ids, Rows, as_integer_ids, as_lists, is_hit
-from .columns import Lists
+from .arrays import (
+    Array,
+    Ids,
+    Rows,
+    as_integer_ids,
+    as_lists,
+    as_padded,
+    holds_objects,
+    is_hit,
+    is_row,
+    row_lengths,
+)
+from .columns import Lists, is_column, read_column
 
 Ranking: TypeAlias = tuple[ArrayLike, Ids]  # (scores, ids), as `rerank` and Faiss give them
 
@@ -22,7 +34,7 @@ class Hits(NamedTuple):
 
     queries: Rows  # the query of each
     scores: Array  # float64
-    ids: Array  # int64, or strings as objects
+    ids: Array  # int64, or strings and UUIDs as objects
     query_count: int
     one_query: bool  # whether it came without an axis of queries
 
@@ -61,8 +73,23 @@ def flat_ranking(ranking: Ranking, name: str, finite: bool = False) -> Hits:
             at = int(bad.argmax())
             place = [int(queries[at]), at - int(lengths[: queries[at]].sum())]
             raise ValueError(f"{name} scores {scores[at]} at {place}; pass finite scores")
-    ids = np.fromiter(map(str, ids[real]), object) if strings else as_integer_ids(ids[real], name)
+    ids = ids[real].astype(object) if strings else as_integer_ids(ids[real], name)
     return Hits(queries[real], scores[real], ids, len(lengths), one_query)
+
+
+def id_sets(ids: Ids, name: str) -> list[set[Any]]:
+    """Each query's distinct ids, without the padding."""
+    values, lengths, _ = _flat(sets_as_lists(ids), name, "ids")
+    return [set(row[is_hit(row)].tolist()) for row in Lists([values], lengths).rows()]
+
+
+def sets_as_lists(ids: Any) -> Any:
+    """For ids whose order means nothing, which may so come as a set, or as one for each query."""
+    if isinstance(ids, Set):
+        return list(ids)
+    if holds_objects(ids) and len(ids) and is_row(ids[0]):
+        return [list(row) if isinstance(row, Set) else row for row in ids]
+    return ids
 
 
 def _flat(value: object, name: str, items: str) -> tuple[Array, Rows, bool]:
@@ -88,13 +115,47 @@ def padded_batches(lengths: Sequence[int]) -> Iterator[list[int]]:
         yield batch
 
 
+@dataclass(frozen=True)
+class Uneven:
+    """A list for each query, where padding them all to the longest would waste memory."""
+
+    lists: Sequence[Any] | Array
+
+    def __len__(self) -> int:
+        return len(self.lists)
+
+    def __getitem__(self, places: Rows) -> list[Any]:
+        return [self.lists[place] for place in places.tolist()]
+
+    def groups(self) -> list[Rows]:
+        return list(map(np.array, padded_batches(list(map(len, self.lists)))))
+
+
+def spot_uneven(ids: Any, name: str) -> Any:
+    """`Uneven` if a few of the lists are far longer than the rest; otherwise the same ids."""
+    if is_column(ids):
+        ids = read_column(ids, name)
+    if isinstance(ids, Lists):
+        uneven = ids.lengths.max(initial=0) > _longest_usual(ids.lengths)
+        return Uneven(ids.rows()) if uneven else as_padded(ids, name)
+    if holds_objects(ids) and len(ids) > _UNUSUAL and is_row(ids[0]):
+        lengths = row_lengths(ids, name, "ids")
+        if lengths is not None and lengths.max() > _longest_usual(lengths):
+            return Uneven(ids)
+    return ids
+
+
+def _longest_usual(lengths: Rows) -> int:
+    return max(_PLACES_AT_ONCE, _UNUSUAL * int(lengths.sum())) // max(len(lengths), 1)
+
+
 def padded_sample(candidates: Ids) -> Array:
     """Shortlists to fit or measure on, as one array. A few far longer than the rest are cut."""
     held = as_lists(candidates, "candidates")
     if not isinstance(held, Lists):
         return held
     values, lengths = held.values, held.lengths
-    limit = max(_PLACES_AT_ONCE, _UNUSUAL * len(values)) // max(len(lengths), 1)
+    limit = _longest_usual(lengths)
     if count := np.count_nonzero(lengths > limit):
         message = f"{count} unusually long shortlists are cut to their first {limit} candidates"
         warnings.warn(message, stacklevel=3)

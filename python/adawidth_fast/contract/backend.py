@@ -135,7 +135,8 @@ class HostBackend(Backend):
     def prepare(self, queries: Vectors, threads: int) -> Prepared:
         space = self.traits.space
         if self.adapter is None:
-            return Prepared(as_vectors(queries, "queries"), space)
+            vectors = as_vectors(queries, "queries")
+            return Prepared(to_tensor(vectors) if is_tensor(queries) else vectors, space)
         return Prepared(self.adapter.rotate(queries, "queries", space.width, threads), space)
 
     def rerank(

@@ -1,34 +1,56 @@
-"""Splits a batch into the queries that share a filter, and joins their results again."""
+"""Splits a batch by its filters or the lengths of its lists, and joins the results again."""
 
+import re
 import sys
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from .._util.arrays import Rows, is_tensor
 from ..ids import Subset
-from .results import RangeResult, Result
+from .results import Cost, RangeResult, Result
+
+T = TypeVar("T")
+Join: TypeAlias = Callable[[Sequence[T], Rows], T]
+
+_PLACE = re.compile(r"\b(queries\[|candidates\[|exclude\[)(\d+)")
 
 
-def split_by_subset(subsets: Sequence[object], queries: int) -> dict[Subset, Rows]:
+def in_groups(call: Callable[[Rows], T], groups: Sequence[Rows], join: Join[T]) -> T:
+    """Call with the places of each group's queries, as if the whole batch were one call."""
+    parts = []
+    for places in groups:
+        try:
+            parts.append(call(places))
+        except (IndexError, TypeError, ValueError) as error:
+            error.args = (_renumbered(str(error), places),)
+            raise
+    return join(parts, np.argsort(np.concatenate(groups)))
+
+
+def _renumbered(message: str, places: Rows) -> str:
+    """A back end counts the queries of its group, but the caller those of the batch."""
+    return _PLACE.sub(lambda found: f"{found[1]}{places[int(found[2])]}", message, count=1)
+
+
+def split_by_subset(subsets: Sequence[Subset]) -> list[Rows]:
     """The places of each subset's queries."""
-    if len(subsets) != queries:
-        raise ValueError(
-            f"allow has {len(subsets)} subsets but there are {queries} queries; "
-            "pass one for each query, or a single one for all"
-        )
     groups: dict[Subset, list[int]] = {}
     for place, subset in enumerate(subsets):
-        if not isinstance(subset, Subset):
-            raise TypeError(f"allow[{place}] is {subset!r:.80}; pass store.subset(ids)")
         groups.setdefault(subset, []).append(place)
-    return {subset: np.array(places) for subset, places in groups.items()}
+    return list(map(np.array, groups.values()))
 
 
 def joined_results(parts: Sequence[Result], order: Rows) -> Result:
     """`order` has the place of each query among those of all the parts."""
     return Result(*(_joined(arrays)[order] for arrays in zip(*parts, strict=True)))
+
+
+def joined_costs(parts: Sequence[Cost], order: Rows) -> Cost:
+    figures = zip(*((*part, part.pages_read, part.as_exact) for part in parts), strict=True)
+    width, size, pages, as_exact = (_joined(arrays)[order] for arrays in figures)
+    return Cost.of((width, size), pages, as_exact, max(part.reason for part in parts))
 
 
 def joined_ranges(parts: Sequence[RangeResult], order: Rows) -> RangeResult:

@@ -70,6 +70,4 @@ class BaseStore:
 
     def subset(self, ids: Ids) -> Subset:
         """A filter for `search` that allows these ids, whatever is added or removed later."""
-        subset = Subset(on_host(ids))
-        subset.rows_in(self.backend.catalog)  # refuses ids of the wrong kind now
-        return subset
+        return Subset(on_host(ids), self.backend.catalog)

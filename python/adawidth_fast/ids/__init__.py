@@ -1,8 +1,8 @@
 """Documents' ids: which row each names, and filters made of them."""
 
 from .catalog import Catalog, check_row_count
-from .keys import IdKind, as_new_ids, as_sequence
-from .subset import Allow, Subset, allowed_rows
+from .keys import IdKind, as_new_ids, as_sequence, as_uuid, canonical
+from .subset import Allow, Subset, allowed_rows, refuse_numeric_mask, rows_to_remove
 
 __all__ = [
     "Allow",
@@ -12,5 +12,9 @@ __all__ = [
     "allowed_rows",
     "as_new_ids",
     "as_sequence",
+    "as_uuid",
+    "canonical",
     "check_row_count",
+    "refuse_numeric_mask",
+    "rows_to_remove",
 ]

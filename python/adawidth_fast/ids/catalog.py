@@ -18,6 +18,7 @@ from .keys import (
     IdKind,
     as_string_lists,
     as_uuids,
+    canonical,
     checked_integers,
     checked_uuids,
     kind_of,
@@ -84,6 +85,14 @@ class Catalog:
 
     def to_rows(self, candidates: Any, skip: bool, name: str = "candidates") -> Rows:
         """-1 for padding. An unknown id is -1 too if `skip`, else IndexError."""
+        if (
+            type(candidates) is np.ndarray
+            and candidates.ndim == 2
+            and len(candidates) > 1
+            and not candidates.strides[0]
+        ):
+            # One list that all queries share stays one.
+            return np.broadcast_to(self.to_rows(candidates[:1], skip, name), candidates.shape)
         if not self.holds_text:
             try:
                 candidates = as_integer_ids(candidates, name)
@@ -96,6 +105,8 @@ class Catalog:
             while (read := self._native.find_strings(candidates)) is None:
                 candidates = as_string_lists(candidates, name)
             found = read
+            if read[1] >= 0 and self.kind == "uuids":
+                found = self._respelled(candidates, read[0])
         rows, unknown = found
         if unknown < 0 or skip:
             return rows
@@ -106,6 +117,17 @@ class Catalog:
             f"{name}{place} is {value!r}, which is not in the store or was removed; use ids in "
             "store.ids, or -1 for padding, or pass missing='skip'"
         )
+
+    def _respelled(self, uuids: Any, rows: Rows) -> tuple[Rows, int]:
+        """Look again, under their canonical text, for the UUIDs that `rows` lacks."""
+        lists, table = ([uuids], rows[None]) if rows.ndim == 1 else (uuids, rows)
+        given = np.arange(table.shape[1]) < np.fromiter(map(len, lists), np.int64)[:, None]
+        lacking = given & (table < 0)
+        texts = [canonical(lists[i][j]) for i, j in np.argwhere(lacking).tolist()]
+        found = self._native.find_strings(texts)
+        assert found is not None  # they were readable the first time
+        table[lacking], unknown = found
+        return rows, unknown if unknown < 0 else int(np.flatnonzero(lacking)[unknown])
 
     def to_ids(self, rows: Rows) -> Array:
         ids = self._native.ids_at(rows)

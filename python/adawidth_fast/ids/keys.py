@@ -66,14 +66,27 @@ def checked_integers(ids: Any) -> Rows:
     return integers
 
 
+def as_uuid(item: Any) -> Any:
+    """The UUID that `item` spells in any way, or else `item` itself."""
+    try:
+        return UUID(item) if isinstance(item, str) else item
+    except ValueError:
+        return item
+
+
+def canonical(item: Any) -> Any:
+    """A UUID in any spelling as the text that it is stored under; anything else as it is."""
+    uuid = as_uuid(item)
+    return str(uuid) if isinstance(uuid, UUID) else item
+
+
 def checked_uuids(ids: Any) -> list[str]:
     """The ids in their canonical text, which is how they are stored."""
     texts = []
     for place, item in enumerate(ids):
-        try:
-            texts.append(str(item if isinstance(item, UUID) else UUID(item)))
-        except (AttributeError, TypeError, ValueError):
-            raise TypeError(f"ids[{place}] is {item!r} but the ids are UUIDs; pass UUIDs") from None
+        if not isinstance(uuid := as_uuid(item), UUID):
+            raise TypeError(f"ids[{place}] is {item!r} but the ids are UUIDs; pass UUIDs")
+        texts.append(str(uuid))
     return texts
 
 

@@ -10,6 +10,7 @@ from .._util.matrices import on_host
 from .._util.shortlists import padded_batches
 from ..api import Searchable, rerank
 from ..contract import BaseStore, Prepared
+from ..ids import canonical
 from ..plans import Exact, Plan, Prefix
 
 _MOST_DIGITS = len(str(LARGEST_ID))
@@ -63,12 +64,20 @@ def best_places(
         for query, ids, hits, values in zip(
             batch, lists, found.tolist(), scores.tolist(), strict=True
         ):
-            places = dict(zip(reversed(ids), reversed(range(len(ids))), strict=True))
-            places.pop(-1, None)
-            hits = [str(hit) if isinstance(hit, UUID) else hit for hit in hits]
+            places = _first_places(ids)
+            if isinstance(hits[0], UUID):
+                hits = [hit and str(hit) for hit in hits]
+                if not places.keys() >= set(hits) - {None}:  # some were spelled otherwise
+                    places = _first_places(list(map(canonical, ids)))
             pairs = zip(hits, values, strict=True)
             best[query] = [(places[hit], score) for hit, score in pairs if hit in places]
     return best
+
+
+def _first_places(ids: Sequence[object]) -> dict[object, int]:
+    places = dict(zip(reversed(ids), reversed(range(len(ids))), strict=True))
+    places.pop(-1, None)
+    return places
 
 
 def useful_k(k: int | None, lists: Sequence[Sequence[object]], plan: Plan | str | None) -> int:
