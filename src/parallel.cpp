@@ -33,30 +33,33 @@ struct Stopped {};
 struct Watch {
   std::atomic<bool>& interrupted;
   bool began_the_loop;
-  double unreported = 0;
-  Clock::time_point next_check = {};
 
-  void check() {
-    if (interrupted) throw Stopped{};
-    if (!began_the_loop || !interrupt_check || Clock::now() < next_check) return;
-    next_check = Clock::now() + kInterruptPeriod;
-    try {
-      interrupt_check.load()();
-    } catch (...) {
-      interrupted = true;
-      throw;
-    }
-  }
+  void check() const;
 };
 
-thread_local Watch* current_watch = nullptr;
+thread_local const Watch* current_watch = nullptr;
+// These outlast a loop, since a long call may be made of many short ones.
+thread_local double unreported = 0;
+thread_local Clock::time_point next_check;
 
-// A signal handler may run a loop of its own inside ours.
 struct Watching {
-  explicit Watching(Watch& watch) : outer(std::exchange(current_watch, &watch)) {}
+  explicit Watching(const Watch* watch) : outer(std::exchange(current_watch, watch)) {}
   ~Watching() { current_watch = outer; }
-  Watch* outer;
+  const Watch* outer;
 };
+
+void Watch::check() const {
+  if (interrupted) throw Stopped{};
+  if (!began_the_loop || !interrupt_check || Clock::now() < next_check) return;
+  next_check = Clock::now() + kInterruptPeriod;
+  try {
+    const Watching apart(nullptr);  // a signal handler may run loops of its own
+    interrupt_check.load()();
+  } catch (...) {
+    interrupted = true;
+    throw;
+  }
+}
 
 }  // namespace
 
@@ -73,10 +76,9 @@ void set_cpu_quota(size_t cpus) { cpu_quota = std::clamp<size_t>(cpus, 1, kMaxTh
 void set_interrupt_check(void (*check)()) { interrupt_check = check; }
 
 void report_work(double nanoseconds) {
-  Watch* watch = current_watch;
-  if (!watch || (watch->unreported += nanoseconds) < kNanosecondsPerPiece) return;
-  watch->unreported = 0;
-  watch->check();
+  if ((unreported += nanoseconds) < kNanosecondsPerPiece || !current_watch) return;
+  unreported = 0;
+  current_watch->check();
 }
 
 void parallel_for(size_t count, size_t threads, double nanoseconds_each,
@@ -87,7 +89,10 @@ void parallel_for(size_t count, size_t threads, double nanoseconds_each,
   longest = std::min(longest, size_t(kNanosecondsPerPiece / nanoseconds_each) + 1);
 
   std::atomic<size_t> next{0};
-  std::atomic<bool> interrupted{false};
+  // A loop inside another stops with it.
+  std::atomic<bool> own_flag{false};
+  const Watch own = current_watch ? *current_watch : Watch{own_flag, true};
+  std::atomic<bool>& interrupted = own.interrupted;
   std::mutex failure_lock;
   std::exception_ptr failure;
   size_t failed_rank = SIZE_MAX;
@@ -115,14 +120,13 @@ void parallel_for(size_t count, size_t threads, double nanoseconds_each,
     }
   };
 
-  Watch own{interrupted, true};
-  const Watching watching(own);
+  const Watching watching(&own);
   if (threads == 1) {
     work();
   } else {
     Helpers helpers(threads - 1, [&] {
-      Watch watch{interrupted, false};
-      const Watching helping(watch);
+      const Watch watch{interrupted, false};
+      const Watching helping(&watch);
       work();
     });
     work();

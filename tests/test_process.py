@@ -106,16 +106,23 @@ WIDE = np.broadcast_to(np.float16(1), (2**31 - 1, 4096))
     ids=["search", "range", "one search", "rerank", "long shortlists"],
 )
 def test_a_signal_stops_a_long_call(call, threads):
-    def stop(*_):
+    places = []
+
+    def stop(_, frame):
         assert aw.search(DOCS[5], STORE, 1).ids == 5  # a handler may make calls of its own
-        raise KeyboardInterrupt
+        # A call that never looked would have the handler run only once, as it returned.
+        places.append((frame.f_code, frame.f_lasti))
+        if places.count(places[-1]) == 3:
+            raise KeyboardInterrupt
+        signal.setitimer(signal.ITIMER_REAL, 0.02)
 
     before = signal.signal(signal.SIGALRM, stop)
     try:
-        signal.setitimer(signal.ITIMER_REAL, 0.1)
+        signal.setitimer(signal.ITIMER_REAL, 0.02)
         with pytest.raises(KeyboardInterrupt) as stopped:
             call(threads)
     finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, before)
     assert "_core." in str(stopped.traceback[-2].statement)
     assert aw.search(DOCS[:99], STORE, 1).ids.ravel().tolist() == list(range(99))
