@@ -264,3 +264,10 @@ def test_every_lookup_takes_the_uuids_that_add_takes(spell):
     assert aw.search(rows[2], store, 2, allow=[name]).ids.tolist() == [ids[2], None]
     assert ids[2] not in aw.search(rows[2], store, exclude=[name]).ids
     assert store.remove([name, stranger], missing="skip") == 1 and ids[2] not in store
+
+
+def test_remove_does_not_take_a_mask_for_ids():
+    store = aw.Store.build(np.eye(5))
+    with pytest.raises(ValueError, match="may be a mask or ids"):
+        store.remove(np.array([0, 0, 1, 0, 1], np.uint8))
+    assert len(store) == 5

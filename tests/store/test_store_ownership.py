@@ -179,6 +179,39 @@ def test_a_refitted_copy_replaces_only_the_commit_that_it_was_made_from(kind, tm
     assert contents(aw.Store.open(tmp_path)) == contents(refitted)
 
 
+def test_a_built_store_does_not_take_back_the_folder_that_it_was_saved_to(tmp_path):
+    store = small_store()
+    store.save(tmp_path)
+    store.refit().save(tmp_path)
+    add_and_save(tmp_path, 1)
+    before = contents(aw.Store.open(tmp_path))
+    with pytest.raises(WriteConflict, match="overwrite=True"):
+        store.save(tmp_path)
+    assert contents(aw.Store.open(tmp_path)) == before
+
+
+def test_a_refit_does_not_commit_what_was_lent(folder):
+    owner = aw.Store.open(folder)
+    owner.add(random_rows(1), "secret")
+    with pytest.raises(WriteConflict):
+        copy.copy(owner).refit().save(folder)
+    assert "secret" not in aw.Store.open(folder)
+
+
+def test_a_copy_has_the_unsaved_changes_or_says_that_it_has_not(tmp_path):
+    store, other = small_store("rows", path=tmp_path), aw.Store.open(tmp_path)
+    store.remove(3)
+    for width in range(1, 70):  # more commits than a manifest remembers
+        other.plans["short"] = aw.Prefix(width)
+        other.save()
+    assert 3 not in copy.copy(store)
+    store.add(random_rows(1))
+    other.add(random_rows(1, seed=1))
+    other.save()
+    with pytest.warns(UserWarning, match="shows the latest commit alone"):
+        assert contents(copy.copy(store)) == contents(other)
+
+
 def test_a_live_store_is_replaced_only_on_request(folder, tmp_path):
     opened, edited = small_store(seed=1, path=tmp_path / "other"), small_store(seed=2)
     edited.remove("doc/0")

@@ -199,9 +199,10 @@ class SavedStore(BaseStore):
             self._check_replaceable(commit, may_replace)
             return None
         there, latest = parsed_or_none(commit.found), base
-        foreign = there is None or there.lineage != base.manifest.lineage
+        # Stores that were only built replace each other, until a writer commits a change to one.
+        rebuilt = there is None or len(there.history) == 1
         moved_on = commit.found is not None and commit.found != base.text
-        replacing = commit.found is None or (moved_on and (overwrite or (may_replace and foreign)))
+        replacing = commit.found is None or (moved_on and (overwrite or (may_replace and rebuilt)))
         if not replacing and (
             moved_on or (commit.has_files_of(base.manifest) and not base.is_latest())
         ):
@@ -240,7 +241,9 @@ class SavedStore(BaseStore):
             if base is None or not there or there.lineage != base.manifest.lineage:
                 return type(self)._unsaved, (state.view, state.only_built)
             changes = Changes.between(base.snapshot, state.view)
-            origin = str(base.folder), tuple(base.placement), there.lineage, base.manifest.commit
+            # Its own changes are known to be unsaved even at the folder's latest commit.
+            unsaved_at = base.manifest.commit if state.borrowed else there.commit
+            origin = str(base.folder), tuple(base.placement), there.lineage, unsaved_at
             return type(self)._reopened, (*origin, changes, (*state.lenders, state.token))
 
     @classmethod
@@ -261,13 +264,17 @@ class SavedStore(BaseStore):
         manifest = latest.manifest
         if manifest.lineage != lineage:
             raise conflict(latest.folder, "replaced it with another store")
-        still_unsaved = manifest.descends_from(base) and not any(
-            map(manifest.descends_from, lenders)
-        )
-        if changes and still_unsaved:
+        if changes is None or any(map(manifest.descends_from, lenders)):
+            return cls.of(latest)
+        if manifest.descends_from(base):
             with suppress(WriteConflict):  # then they never can be committed
                 view = changes.applied_to(latest)
                 return cls(State(view, latest, view, lenders))
+        warnings.warn(
+            f"{folder} has moved on from the unsaved changes that this copy came with, so it shows "
+            "the latest commit alone; save a store before you copy it",
+            stacklevel=2,
+        )
         return cls.of(latest)
 
     @staticmethod

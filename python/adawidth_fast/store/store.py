@@ -15,7 +15,7 @@ from .._util.files import PathLike
 from .._util.matrices import Documents
 from ..adapter import Adapter
 from ..contract import Plan, Queries
-from ..ids import as_new_ids, as_sequence
+from ..ids import as_new_ids, as_sequence, rows_to_remove
 from ..ids.keys import is_one_id
 from ..storage.building import Build, check_count
 from ..storage.commit import Commit
@@ -132,7 +132,7 @@ class Store(SavedStore):
         """Remove documents, and return how many. An unknown id raises, unless missing="skip"."""
 
         def without(view: Snapshot) -> Snapshot:
-            catalog = view.catalog.without(_rows_of(view, ids, missing))
+            catalog = view.catalog.without(rows_to_remove(ids, view.catalog, skips(missing)))
             return view if catalog is view.catalog else view.changed(catalog=catalog)
 
         with self._lock:
@@ -199,9 +199,10 @@ class Store(SavedStore):
                 return self if self._is_home(folder) else self.open(folder)
         self.verify()
         view = Build.refitting(state.view, queries, adapter, progress).in_memory()
-        superseded = frozenset([state.base.manifest.commit] if state.base else [])
+        # Borrowed changes are in the new store too, so it may not take the old one's place.
+        replaced = [state.base.manifest.commit] if state.base and not state.borrowed else []
         only_built = state.only_built and state.base is None
-        return type(self)(State(view, only_built=only_built, superseded=superseded))
+        return type(self)(State(view, only_built=only_built, superseded=frozenset(replaced)))
 
     def to(
         self, device: str | int | torch.device, *, rows: Literal["device", "host"] = "device"

@@ -182,7 +182,7 @@ class RefinedIndex:
             gone = chosen if isinstance(chosen, np.ndarray) else store.ids[_is_among(store.ids, x)]
         count = self.base_index.remove_ids(chosen)
         # Faiss 1.9 counts none in an IVF fast-scan index, although it removes them.
-        count = max(count, store.remove(gone, missing="skip"))
+        count = max(count, store.remove(np.unique(gone), missing="skip"))
         pairing.accept(kept if count else pairing.store_ids)
         return int(count)
 
