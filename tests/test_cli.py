@@ -348,3 +348,11 @@ def test_under_cosine_long_rows_do_not_steer_the_built_adapter(adawidth, queries
     assert (
         aw.Store.open("long.aw").adapter.fingerprint == aw.Store.open("docs.aw").adapter.fingerprint
     )
+
+
+def test_a_run_keeps_its_own_spelling_of_uuids(adawidth):
+    ids = [uuid.UUID(int=row << 70) for row in range(len(DOCS))]
+    aw.Store.build(DOCS, ids=ids, path="docs.aw")
+    Path("hex.run").write_text(f"0 Q0 {ids[171].hex.upper()} 1 2 t\n0 Q0 {ids[5].hex} 2 1 t\n")
+    adawidth("rerank docs.aw queries.npy hex.run -o out.run")
+    assert read_run("out.run")["0"].keys() == read_run("hex.run")["0"].keys()

@@ -18,6 +18,7 @@ from ..formats.dataset import rows_of
 from ..formats.output import output_file, protect_inputs
 from ..formats.parquet import is_parquet
 from ..fusion import fuse
+from ..ids import canonical
 from ..integrations.names import useful_k
 from ..plans import Exact, Plan, Prefix
 from ..store import Store
@@ -103,6 +104,8 @@ def rerank(
             weights = alpha, 1 - alpha
             result = fuse(first_stage, result, k=min(k, depth), weights=weights, method="linear")
         after |= to_run(result, [names[row] for row in batch], doc_ids)
+    if isinstance(documents, Store) and documents.id_kind == "uuids":
+        after = {query: _spelled_as(before[query], hits) for query, hits in after.items()}
 
     if output is None:
         sys.stdout.write(format_run(after, tag))
@@ -113,6 +116,12 @@ def rerank(
         for name, ranking in (("before", before), ("after ", after)):
             quality = evaluate(ranking, judged, min(k, 10), drop_self_matches=drop_self_matches)
             note(f"{name}  {quality}")
+
+
+def _spelled_as(given: dict[str, float], hits: dict[str, float]) -> dict[str, float]:
+    """A store returns UUIDs in one spelling, but the qrels have the run's."""
+    spellings = {canonical(name): name for name in given}
+    return {spellings[name]: score for name, score in hits.items()}
 
 
 def _named_plan(name: str, documents: Store | Array) -> Plan:

@@ -107,7 +107,7 @@ def _records(
                 f"{path}, line {number}: expected two ids and a {names[value_at]} such as 1, but "
                 f"found {query!r}, {document!r} and {fields[value_at]!r}; mend it, or {remedy}"
             )
-        if len(names) == 4 and not header and math.isnan(_number(fields[1].replace("Q0", "0"))):
+        if len(names) == 4 and not header and math.isnan(_number(fields[1].lstrip("Qq"))):
             raise ValueError(f"{path}, line {number}: {fields[1]!r} is not 0 or Q0; {remedy}")
         if ranks and not header:  # whole scores look like ranks, but do not count up from 0 or 1
             if value <= last[query] if query in last else value > 1:
