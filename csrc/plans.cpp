@@ -56,8 +56,8 @@ Enum named(const std::string& name, std::initializer_list<const char*> names) {
 using StageParts = std::tuple<std::string, size_t, std::string, float>;
 
 Program make_program(const std::vector<StageParts>& stages, const std::optional<Router>& router,
-                     size_t fewest, size_t most, const Program* otherwise) {
-  Program program{{}, router, fewest, most};
+                     size_t fewest, size_t most, const Program* otherwise, size_t newest) {
+  Program program{{}, router, fewest, most, nullptr, newest};
   for (const auto& [source, stop, rule, factor] : stages) {
     program.stages.push_back({named<Source>(source, {"sketch", "prefix", "whole"}), stop,
                               named<Rule>(rule, {"bound", "interval", "margin", "route", "select"}),

@@ -32,6 +32,7 @@ void Program::check(const Corpus& corpus) const {
     previous = stage.stop;
   }
   if (router) router->check();
+  require(otherwise || newest == 0, "has no stages for the newest rows");
   if (!otherwise) return;
   require(otherwise->least_width() == least_width() && otherwise->scores_whole_rows(),
           "falls back on other scores");

@@ -1,6 +1,7 @@
 // A plan as the ranker runs it: a list of stages. See contract/stages.py for their meaning.
 #pragma once
 
+#include <algorithm>
 #include <memory>
 
 #include "corpus.h"
@@ -28,12 +29,18 @@ struct Program {
   // A shortlist with fewer or more candidates runs `otherwise` instead.
   size_t fewest = 0, most = SIZE_MAX;
   std::shared_ptr<const Program> otherwise = {};
+  // The corpus's last so many rows run `otherwise` too, after the rest and with their threshold.
+  size_t newest = 0;
 
   // Throws std::invalid_argument unless the program can run on these documents.
   void check(const Corpus& corpus) const;
 
   const Program& for_depth(size_t depth) const {
     return otherwise && (depth < fewest || depth > most) ? *otherwise : *this;
+  }
+
+  size_t first_new_row(const Corpus& corpus) const {
+    return corpus.size - std::min(newest, corpus.size);
   }
 
   bool scores_whole_rows() const { return stages.back().source == Source::kWhole; }

@@ -17,8 +17,28 @@ void Ranker::start(const Corpus& corpus, const Program& program, Query& query, s
   k_ = k;
   routed_width_ = corpus.width();
   has_leaders_ = false;
+  newest_.clear();
   best_.reset(k, floor);
   go_to(first_stage);
+}
+
+bool Ranker::start_whole_list(const Corpus& corpus, const Program& program, Query& query, size_t k,
+                              Trace* trace) {
+  start(corpus, program, query, k, trace);
+  if (program.newest) shortlist_.set_aside(program.first_new_row(corpus), newest_);
+  program_ = &program.for_depth(shortlist_.size());
+  const bool gives_way = program_ != &program;
+  for (; gives_way && !newest_.empty(); newest_.pop_back()) shortlist_.push(newest_.back());
+  go_to(0);
+  return gives_way;
+}
+
+bool Ranker::turn_to_newest() {
+  if (newest_.empty()) return false;
+  shortlist_.start(*corpus_, newest_.size(), trace_);
+  for (; !newest_.empty(); newest_.pop_back()) shortlist_.push(newest_.back());
+  program_ = program_->otherwise.get();
+  return go_to(0);
 }
 
 // Moves on to this stage, or past it if it can be left out and would not pay.
@@ -40,7 +60,7 @@ void Ranker::expect() {
   shortlist_.expect(stage());
 }
 
-bool Ranker::step() {
+bool Ranker::step_in_stage() {
   if (has_leaders_) {
     has_leaders_ = false;
     best_.offer(leaders_.whole_scores(*query_), leaders_.rows(), leaders_.size());

@@ -19,8 +19,13 @@ class Ranker {
   void start(const Corpus& corpus, const Program& program, Query& query, size_t k, Trace* trace,
              float floor = kNoScore, size_t first_stage = 0);
 
+  // As `start`, for a caller's shortlist, which the program may leave to `otherwise` in whole or in
+  // part. Returns whether it leaves it all.
+  bool start_whole_list(const Corpus& corpus, const Program& program, Query& query, size_t k,
+                        Trace* trace);
+
   // Does one round of reads, and returns whether there is another.
-  bool step();
+  bool step() { return step_in_stage() || turn_to_newest(); }
   // Starts fetching for the next round. Rankers that take turns thus overlap their waits.
   void expect();
 
@@ -33,6 +38,8 @@ class Ranker {
  private:
   const Stage& stage() const { return program_->stages[stage_]; }
   bool go_to(size_t stage);
+  bool step_in_stage();
+  bool turn_to_newest();
   bool choose_leaders();
   void keep_above(float floor);
   float kth_best(const float* values);
@@ -48,6 +55,7 @@ class Ranker {
   Shortlist shortlist_;
   Shortlist leaders_;  // set aside to be finished before the stage's gate
   bool has_leaders_ = false;
+  std::vector<uint32_t> newest_;  // set aside until the others are ranked
   TopK best_, estimates_;
 };
 

@@ -98,9 +98,8 @@ void rerank(const Corpus& corpus, const Program& program, const Batch& batch,
         Shortlist& shortlist = scratch.rankers[q].shortlist();
         shortlist.start(corpus, depth, trace);
         shortlist.take(candidates.rows, first + done + q, candidates.skip_missing);
-        const Program& chosen = program.for_depth(shortlist.size());
-        fell_back[q] = &chosen != &program;
-        scratch.rankers[q].start(corpus, chosen, *queries[done + q], out.k, trace);
+        fell_back[q] =
+            scratch.rankers[q].start_whole_list(corpus, program, *queries[done + q], out.k, trace);
       }
       take_turns(scratch.rankers, size);
       for (size_t q = 0; q < size; ++q) {

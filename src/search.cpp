@@ -6,6 +6,7 @@
 
 #include <atomic>
 #include <mutex>
+#include <numeric>
 #include <stdexcept>
 
 #include "parallel.h"
@@ -54,7 +55,7 @@ class Pass {
         batch_(batch),
         filter_(filter),
         k_(k),
-        rows_(filter.allowed ? filter.allowed_count : corpus.size),
+        rows_(filter.allowed ? filter.allowed_count : std::min(corpus.size, filter.stop)),
         has_margin_(program.stages[0].rule == Rule::kMargin),
         pool_limit_(pool_limit(k)) {}
 
@@ -63,6 +64,9 @@ class Pass {
     range_floor_ = floor;
     range_limit_ = limit;
   }
+
+  // Starts each query with the hits that a pass over other rows has written there.
+  void add_to(const Ranking& found) { found_ = &found; }
 
   // Calls use(i, hunt, worker) for each query i, once all rows have been seen.
   template <class Use>
@@ -97,6 +101,7 @@ class Pass {
   const size_t pool_limit_;
   const size_t scouted_hits_ = k_ + k_ / 2 + 17;
   bool scouting_ = false;
+  const Ranking* found_ = nullptr;
   float range_floor_ = kNoScore;
   std::optional<size_t> range_limit_;
   std::atomic<size_t> range_total_{0};
@@ -128,6 +133,11 @@ void Pass::start(Hunt* const* hunts, size_t first, size_t count) const {
     hunt.floor = range_floor_;
     hunt.best.reset(scouting_ ? scouted_hits_ : k_);
     hunt.pool.clear();
+    if (!found_) continue;
+    for (size_t i = (first + q) * k_, end = i + k_; i < end && found_->rows[i] >= 0; ++i)
+      hunt.pool.push_back(make_hit(found_->scores[i], uint32_t(found_->rows[i])));
+    hunt.best.merge(hunt.pool.data(), hunt.pool.size());
+    hunt.floor = hunt.best.threshold();
   }
 }
 
@@ -200,7 +210,7 @@ void Pass::run(Use use) {
 // Takes the queries from `first` on through all the rows.
 void Pass::hunt_down(Hunt* const* hunts, size_t first, size_t count) {
   const bool has_planes = program_.stages[0].source == Source::kSketch;
-  scouting_ = has_planes && !has_margin_ && !range_limit_ && rows_ / 32 >= scouted_hits_;
+  scouting_ = has_planes && !has_margin_ && !range_limit_ && !found_ && rows_ / 32 >= scouted_hits_;
   const size_t rows = scouting_ ? std::min(rows_, kRowsScoutedForAHit * k_) : rows_;
   std::vector<Chunk> parts = chunks(rows, std::max<size_t>(512, 4 * held()), count);
 
@@ -367,10 +377,28 @@ void search(const Corpus& corpus, const Program& program, const Batch& batch, co
   const bool has_margin = program.stages[0].rule == Rule::kMargin;
   if (has_margin && (!program.otherwise || program.otherwise->stages[0].rule == Rule::kMargin))
     throw std::invalid_argument("a search with a margin needs an exact plan to fall back on");
-  Pass pass(corpus, program, batch, filter, out.k);
+  Filter older = filter, newer = filter;
+  older.stop = program.first_new_row(corpus);
+  std::vector<int64_t> new_rows(filter.allowed ? 0 : corpus.size - older.stop);
+  std::iota(new_rows.begin(), new_rows.end(), older.stop);
+  if (!filter.allowed) {
+    newer.allowed = new_rows.data();
+    newer.allowed_count = new_rows.size();
+  } else {
+    const int64_t* end = filter.allowed + filter.allowed_count;
+    newer.allowed =
+        program.newest ? std::lower_bound(filter.allowed, end, int64_t(older.stop)) : end;
+    newer.allowed_count = end - newer.allowed;
+    older.allowed_count -= newer.allowed_count;
+  }
+  Pass pass(corpus, program, batch, older, out.k);
   pass.run([&](size_t i, Hunt& hunt, Worker& worker) {
     out.write(i, has_margin ? pass.finish_pool(hunt, worker, i) : hunt.best);
   });
+  if (newer.allowed_count == 0) return;
+  Pass rest(corpus, *program.otherwise, batch, newer, out.k);
+  rest.add_to(out);
+  rest.run([&](size_t i, Hunt& hunt, Worker&) { out.write(i, hunt.best); });
 }
 
 void search_estimates(const Corpus& corpus, const Program& program, const Batch& batch,

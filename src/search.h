@@ -11,7 +11,8 @@ namespace adawidth {
 struct Filter {
   const int64_t* allowed = nullptr;  // ascending and distinct; null for every row
   size_t allowed_count = 0;
-  Matrix excluded = {};  // int64, with a row for each query, or no rows at all
+  Matrix excluded = {};    // int64, with a row for each query, or no rows at all
+  size_t stop = SIZE_MAX;  // where the rows end, if every row is allowed
 };
 
 // How many rows a query may keep from a first gate with a margin.

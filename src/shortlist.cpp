@@ -60,6 +60,17 @@ void Shortlist::take(const Matrix& candidates, size_t i, bool skip_missing, uint
   size_ = size;
 }
 
+void Shortlist::set_aside(size_t first, std::vector<uint32_t>& later) {
+  const size_t count = std::exchange(size_, 0);
+  for (size_t i = 0; i < count; ++i) {
+    if (rows_[i] < first) {
+      push(rows_[i]);
+    } else {
+      later.push_back(rows_[i]);
+    }
+  }
+}
+
 Gate Shortlist::estimate(Query& query, const Stage& stage) {
   return stage.source == Source::kSketch ? estimate_by_planes(query, stage.stop)
                                          : estimate_by_prefix(query, stage.stop);

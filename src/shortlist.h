@@ -18,6 +18,8 @@ class Shortlist {
   // skipped or thrown as std::out_of_range. `columns`, if given, receives where each came from.
   void take(const Matrix& candidates, size_t i, bool skip_missing, uint32_t* columns = nullptr);
   void push(uint32_t row) { rows_[size_++] = row; }
+  // Moves the rows from `first` on to `later`, before any is read.
+  void set_aside(size_t first, std::vector<uint32_t>& later);
 
   size_t size() const { return size_; }
   const uint32_t* rows() const { return rows_.data(); }

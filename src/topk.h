@@ -41,6 +41,7 @@ class TopK {
   // A row must come with the same score each time.
   void offer(const float* scores, const uint32_t* rows, size_t count);
   void offer(const TopK& other) { merge(other.hits(), other.size()); }
+  void merge(const Hit* sorted, size_t count);
 
   size_t size() const { return size_; }
   const Hit* hits() const { return hits_.data(); }
@@ -53,7 +54,6 @@ class TopK {
   // The first finds the positions that reach the floor, and the second takes those in.
   size_t reaching(const float* scores, size_t count, float floor);
   void take(const float* scores, const uint32_t* rows, size_t found);
-  void merge(const Hit* sorted, size_t count);
 
   size_t k_ = 1, size_ = 0;
   float floor_ = kNoScore;

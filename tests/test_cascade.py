@@ -65,6 +65,13 @@ def test_order_repeats_threads_and_pickling_change_no_bit():
     assert_array_equal(aw.rerank(QUERIES, STORE, repeated, plan=plan, threads=3), expected)
 
 
+def test_one_long_list_does_not_pad_the_sample():
+    lists = [np.arange(3000).repeat(20), *CANDIDATES[1:400]]
+    for fit in aw.Cascade.fit, aw.Router.fit:
+        with pytest.warns(UserWarning, match="1 unusually long shortlists are cut"):
+            fit(STORE, QUERIES[:400], lists)
+
+
 def test_short_shortlists_come_back_whole():
     few = CANDIDATES[:5, :7]
     expected = aw.rerank(QUERIES[:5], STORE, few)
@@ -126,7 +133,7 @@ def grown(rows):
         (aw.Store.build(DOCS, adapter=STORE.adapter, width=300), 10, "width 384 but the store has"),
         (aw.Store.build(DOCS, adapter=STORE.adapter, metric="cosine"), 10, "metric 'ip' but"),
         (aw.Store.build(DOCS[::-1] * 2, adapter=STORE.adapter), 10, "another sketch"),
-        (grown(1), 10, "changed since this Cascade saw 3000 rows"),
+        (grown(601), 10, "changed since this Cascade saw 3000 rows"),
     ],
 )
 def test_a_call_that_the_sample_cannot_vouch_for_is_exact(docs, k, reason):
@@ -183,7 +190,7 @@ def test_the_recall_holds_as_the_store_grows(start, sketch):
         store.add(docs[len(store) : size])
         found, exact = (aw.search(queries[400:], store, plan=plan).ids for plan in ("fast", None))
         assert recall(found, exact).mean() >= 0.95
-        vouched = start == 3000 and size == 3300
+        vouched = size == start * 11 // 10
         assert ("plans['fast'] runs as Exact" not in str(store.drift())) == vouched
 
 
@@ -194,9 +201,10 @@ def test_the_recall_holds_as_the_store_grows(start, sketch):
         (QUERIES[:400], np.pad(CANDIDATES[:400, :10], ((0, 0), (0, 90)), constant_values=-1)),
         (QUERIES[:400], CANDIDATES[:400, :10].repeat(10, axis=1)),
         (QUERIES[:5].repeat(80, axis=0), CANDIDATES[:5].repeat(80, axis=0)),
+        (QUERIES[:5].repeat(80, axis=0) + 1e-6 * QUERIES[:400], CANDIDATES[:5].repeat(80, axis=0)),
         (0 * QUERIES[:400], CANDIDATES[:400]),
     ],
-    ids=["lists of k", "padded", "repeated ids", "repeated queries", "zero queries"],
+    ids=["lists of k", "padded", "repeated ids", "repeated queries", "jittered", "zero queries"],
 )
 def test_a_sample_that_could_not_show_a_loss_vouches_for_nothing(queries, candidates):
     plan = aw.Cascade.fit(STORE, queries, candidates)
@@ -204,6 +212,55 @@ def test_a_sample_that_could_not_show_a_loss_vouches_for_nothing(queries, candid
         aw.rerank(QUERIES, STORE, CANDIDATES, plan=plan), aw.rerank(QUERIES, STORE, CANDIDATES)
     )
     assert "could show a loss" in aw.explain(QUERIES, STORE, CANDIDATES, plan=plan).reason
+
+
+@pytest.mark.parametrize("metric", ["ip", "cosine", "l2"])
+@pytest.mark.parametrize("searching", [True, False])
+def test_documents_that_find_themselves_vouch_for_nothing(metric, searching):
+    store = aw.Store.build(DOCS, metric=metric)
+    lists = None if searching else aw.search(DOCS[:300], store, 100).ids
+    assert aw.Cascade.fit(store, DOCS[:300], lists, k=1).evidence is None
+    assert aw.Cascade.fit(store, DOCS[:300], lists, k=10).evidence is not None
+    assert aw.Cascade.fit(store, QUERIES[:300], lists, k=1).evidence is not None
+
+
+@pytest.mark.parametrize("metric", ["ip", "l2"])
+@pytest.mark.parametrize("sketch", [True, False])
+def test_rows_that_the_sample_never_saw_are_ranked_exactly(metric, sketch, tmp_path):
+    store = aw.Store.build(DOCS, metric=metric, sketch=sketch)
+    sample, queries, old = QUERIES[:300], QUERIES[300:600], np.arange(len(DOCS))
+    scan = aw.Cascade.fit(store, sample, recall=0.8)
+    fast = aw.Cascade.fit(store, sample, CANDIDATES[:300], recall=0.8)
+    lists = CANDIDATES[300:600]
+    searched, reranked = (
+        aw.search(queries, store, plan=scan),
+        aw.rerank(queries, store, lists, plan=fast),
+    )
+    # These score highly for the coordinates that a gate does not read.
+    unread = store.prepare(queries).values * (np.arange(384) >= 150)
+    new = store.add(store.adapter.restore(unread) * 3 + DOCS[lists[:, 3]])
+    assert not aw.explain(queries[:2], store, plan=scan).as_exact.any()
+
+    def check(found, among_old, among_new):
+        pooled = np.hstack([among_old.ids, among_new])
+        assert_array_equal(found, aw.rerank(queries, store, pooled))
+        assert np.isin(found.ids, new).any()
+
+    everyone, own = np.tile(new, (300, 1)), new[:, None]
+    store.save(tmp_path)
+    for served in store, aw.Store.open(tmp_path, rows="disk"):
+        check(aw.search(queries, served, plan=scan), searched, everyone)
+        check(
+            aw.search(queries, served, plan=scan, allow=[*old, *new[::2]]),
+            searched,
+            everyone[:, ::2],
+        )
+        check(aw.rerank(queries, served, np.hstack([own, lists]), plan=fast), reranked, own)
+    mostly_new = np.hstack([everyone[:, :80], lists[:, :20]])
+    assert aw.explain(queries, store, mostly_new, plan=fast).as_exact.all()
+    assert_array_equal(
+        aw.rerank(queries, store, mostly_new, plan=fast), aw.rerank(queries, store, mostly_new)
+    )
 
 
 @pytest.mark.parametrize("change", ["refit", "delete", "rebuild"])

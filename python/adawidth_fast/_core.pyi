@@ -81,6 +81,7 @@ class Program:
         fewest: int,
         most: int,
         otherwise: Program | None,
+        newest: int,
         /,
     ) -> None: ...
 

@@ -180,7 +180,9 @@ void check(size_t width, Metric metric) {
   encode_rows({&rotation, metric == Metric::kCosine, format, &sketch}, plain_floats, 2, out);
 
   const Top all = expect_scores(store, batch, queries, 6e-4, original);
-  for (const Program& program : {gated(width, Source::kSketch, {2, 3, 5}, Rule::kBound),
+  Program grown = gated(width, Source::kSketch, {1, 4}, Rule::kMargin, 3);
+  grown.newest = kRows / 5;
+  for (const Program& program : {gated(width, Source::kSketch, {2, 3, 5}, Rule::kBound), grown,
                                  gated(width, Source::kSketch, {5}, Rule::kInterval),
                                  gated(width, Source::kSketch, {1, 4}, Rule::kMargin, 3),
                                  gated(width, Source::kPrefix, {(width + 1) / 2}, Rule::kBound)}) {

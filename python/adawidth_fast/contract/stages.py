@@ -58,6 +58,7 @@ class Program:
     depths: tuple[int, int] = (0, sys.maxsize)
     otherwise: Program | None = None
     reason: str = ""  # why a fitted plan runs as `Exact`: always, or where it gives way
+    newest: int = 0  # the store's last so many rows run `otherwise` too, apart from the rest
 
     @cached_property
     def native(self) -> _core.Program:
@@ -66,7 +67,7 @@ class Program:
             forest = _core.Forest(self.trees.features, self.trees.thresholds, self.trees.leaves)
             router = _core.Router(self.trees.widths, forest, self.trees.price)
         otherwise = self.otherwise.native if self.otherwise else None
-        return _core.Program(self.stages, router, *self.depths, otherwise)
+        return _core.Program(self.stages, router, *self.depths, otherwise, self.newest)
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -91,6 +92,7 @@ class Traits:
     planes_in_memory: int = sys.maxsize
     prefix_stops: tuple[int, ...] = ()  # where `Exact` gates without planes
     rows_on_disk: bool = False
+    ranks_newest_apart: bool = False  # whether it runs a program with `newest`
 
 
 @dataclass(frozen=True, eq=False)

@@ -62,6 +62,7 @@ class ShardedStore(BaseStore):
             first.traits,
             rows=catalog.size,
             rows_written=catalog.size,
+            ranks_newest_apart=False,
             sketch=first.traits.sketch if len(set(sketches)) == 1 else None,  # as in mid-upgrade
             rows_on_disk=any(on_disk),
         )

@@ -48,7 +48,13 @@ class CudaSnapshot(CudaBackend):
         removed = None if catalog.removed is None else copied(catalog.removed, corpus.device)
         self.corpus = corpus._replace(removed=removed)
         stops = tuple(band_ends(corpus.width)) if corpus.bands else prefix_stops(corpus.width)
-        self.traits = replace(view.traits, sketch=None, prefix_stops=stops, rows_on_disk=False)
+        self.traits = replace(
+            view.traits,
+            sketch=None,
+            prefix_stops=stops,
+            rows_on_disk=False,
+            ranks_newest_apart=False,
+        )
         # Calls may come on any stream, and unchecked ones may still be reading an earlier snapshot.
         if corpus.device.type == "cuda":
             torch.cuda.synchronize(corpus.device)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import NormalDist
 
 from .. import _core
 from .._util.arrays import Ids
@@ -13,22 +12,15 @@ from ..contract import BaseStore, Program, Queries, Stage, Traits, exact_program
 from .cascade_fitting import GROWTH, Evidence, calibrate
 from .fitted import FittedPlan, sample_for
 
-# An adapter and a sketch that were fitted on fewer rows a coordinate than this flatter those rows,
-# so a sample on them says nothing of any other.
-_ROWS_THAT_GENERALISE = 8
-
-# What a gate has not read of a score tends to be about this share of its bound, one way or the
-# other. Rows that the sample never saw get at least the margin which that implies.
-_UNREAD_SHARE = 0.06
-
 
 @dataclass(frozen=True)
 class Cascade(FittedPlan):
     """Read on only for the candidates within a calibrated margin of the top k. Make one with `fit`.
 
     At each gate a candidate goes on if its sum so far, plus a factor times the bound on the rest of
-    its score, reaches the k-th best sum. Survivors are scored in full. A call that the sample
-    cannot vouch for runs as `Exact()`, and `explain` says why.
+    its score, reaches the k-th best sum. Survivors are scored in full. Rows written since the fit
+    are ranked exactly. A call that the sample cannot vouch for runs as `Exact()`, and `explain`
+    says why.
     """
 
     k: int
@@ -84,14 +76,11 @@ class Cascade(FittedPlan):
         if doubt := self._doubt(traits, k, searching):
             return exact_program(traits, doubt, searching)
         assert self.evidence is not None
-        least = 0.0
-        if traits.rows_written != self.evidence.rows_written:
-            least = _UNREAD_SHARE * NormalDist().inv_cdf(max(self.recall, 0.5))
         on_planes = bool(self.planes) and traits.sketch is not None
         stops = self.planes if on_planes else self.widths
         factors = self.plane_factors if on_planes else self.factors
         gates = [
-            Stage("sketch" if on_planes else "prefix", stop, "margin", max(factor, least))
+            Stage("sketch" if on_planes else "prefix", stop, "margin", factor)
             for stop, factor in zip(stops, factors, strict=True)
         ]
         if not gates:
@@ -102,7 +91,10 @@ class Cascade(FittedPlan):
             f"this Cascade's sample vouches for {fewest} to {most} {what}; fit it on such calls"
         )
         last = Stage("whole", traits.space.width, "select")
-        return Program((*gates, last), None, (fewest, most), exact_program(traits, reason), reason)
+        # Rows keep their order, so those that the sample never saw are among the last so many.
+        newest = traits.rows_written - self.evidence.rows_written
+        exact = exact_program(traits, reason)
+        return Program((*gates, last), None, (fewest, most), exact, reason, newest)
 
     def _doubt(self, traits: Traits, k: int, searching: bool) -> str | None:
         """Why the sample says nothing of such a call, if it does not."""
@@ -119,9 +111,7 @@ class Cascade(FittedPlan):
             return "this Cascade has no record of a sample that could show a loss; fit it again"
         if traits.sketch is not None and traits.sketch.fingerprint != seen.sketch:
             return "the store has another sketch than this Cascade was fitted on; fit it again"
-        allowance = (
-            GROWTH * seen.rows if seen.rows >= _ROWS_THAT_GENERALISE * self.space.width else 0
-        )
-        if abs(traits.rows_written - seen.rows_written) > allowance:
+        allowance = GROWTH * seen.rows if traits.ranks_newest_apart else 0
+        if not 0 <= traits.rows_written - seen.rows_written <= allowance:
             return f"the store has changed since this Cascade saw {seen.rows} rows; fit it again"
         return None

@@ -12,6 +12,7 @@ import numpy as np
 from .. import _core
 from .._util.arrays import Array, Floats, Ids, Rows
 from .._util.checks import checked_widths
+from .._util.shortlists import padded_sample
 from ..contract import HostBackend, HostQueries, Program, Scope, Stage, exact_program, on_host
 from ..sketch import SCOUT
 from ..sketch.bands import BAND_CODES
@@ -20,6 +21,8 @@ GROWTH = 0.2  # how much larger than its sample a store or a shortlist may be
 
 # The sums of two rows can each be off by a whole bound, so 2 is safe for rows of like norm.
 _LARGEST_FACTOR = 4.0
+_ALIKE = 2e-3  # vectors this near, for their length, are one vector rounded twice
+_HITS_THAT_HIDE_A_COPY = 10  # among so many, one that cannot be lost hardly sways the recall
 _COSTED_QUERIES = 128
 _VALUES_AT_ONCE = 2**23
 
@@ -75,11 +78,12 @@ def calibrate(
     if candidates is None:
         rows, depths = None, np.full(len(sample.vectors), traits.rows)
     else:
-        given = host.shortlists(on_host(candidates), sample.vectors, skip)
+        given = host.shortlists(padded_sample(on_host(candidates)), sample.vectors, skip)
         host.check_shortlists(sample, given, skip)
         rows = _distinct(np.where(host.catalog.is_live(given), given, -1))
         depths = (rows >= 0).sum(1)
-    chosen = _telling_queries(sample.vectors, depths, k, recall)
+    trivial = _finds_itself(host, sample, rows, k) if k < _HITS_THAT_HIDE_A_COPY else False
+    chosen = _telling_queries(sample.vectors, depths, trivial, k, recall)
     if chosen is None:
         return Gates(), Gates(), None
     sample, depth = sample._replace(vectors=sample.vectors[chosen]), int(depths[chosen].min())
@@ -115,10 +119,38 @@ def _default_widths(width: int, sketch: bool) -> tuple[int, ...]:
     return tuple(sorted(stop for stop in ladder if 3 * stop <= 2 * width))
 
 
-def _telling_queries(queries: Array, depths: Rows, k: int, recall: float) -> Rows | None:
+def _finds_itself(host: HostBackend, sample: HostQueries, rows: Rows | None, k: int) -> Array:
+    """Which queries have a hit that scores as their own copy would."""
+    exact, metric = exact_program(host.traits), host.traits.space.metric
+    if rows is None:
+        scores, _ = host.search_rows(sample, exact, k, Scope())
+    else:
+        scores, _ = host.rerank_rows(sample, exact, rows, k, True)
+    squares = np.square(sample.vectors, dtype=np.float64).sum(1, keepdims=True)
+    own = {"ip": squares, "cosine": 1.0, "l2": 0.0}[metric]
+    slack = _ALIKE**2 * squares if metric == "l2" else _ALIKE / 10 * own
+    found: Array = (abs(scores - own) <= slack).any(axis=1)
+    return found
+
+
+def _unrepeated(queries: Array, depths: Rows) -> Rows:
+    """Of each group of queries that are alike, the one with the deepest list."""
+    queries = queries.astype(np.float64)
+    order = np.argsort(queries @ np.random.default_rng(0).standard_normal(queries.shape[1]))
+    steps = np.linalg.norm(np.diff(queries[order], axis=0, prepend=np.inf), axis=1)
+    groups = np.cumsum(steps > _ALIKE * np.linalg.norm(queries[order], axis=1))
+    deepest_first = np.argsort(-depths[order], kind="stable")
+    firsts = np.unique(groups[deepest_first], return_index=True)[1]
+    return np.sort(order[deepest_first[firsts]])
+
+
+def _telling_queries(
+    queries: Array, depths: Rows, trivial: Array | bool, k: int, recall: float
+) -> Rows | None:
     """The queries to calibrate on; None if too few of them could show a loss.
 
-    A repeated or zero query cannot, nor can a list of k. Shallow lists say little of deep ones.
+    A `trivial`, repeated or zero query cannot, nor can a list of k. Shallow lists say little of
+    deep ones.
     """
     needed = max(1, math.ceil(1 / (1 - recall) - 1 - 1e-9))
     if (count := np.count_nonzero(depths)) < needed:
@@ -126,9 +158,8 @@ def _telling_queries(queries: Array, depths: Rows, k: int, recall: float) -> Row
             f"recall={recall} needs at least {needed} queries with candidates, but there are "
             f"{count}; pass more (ten times as many make a faster plan), or lower the recall"
         )
-    firsts = {queries[i].tobytes(): i for i in np.argsort(depths, kind="stable")}
-    usable = np.sort(list(firsts.values()))
-    usable = usable[(depths[usable] > k) & queries[usable].any(axis=1)]
+    usable = _unrepeated(queries, depths)
+    usable = usable[((depths > k) & queries.any(axis=1) & np.logical_not(trivial))[usable]]
     if len(usable) < needed:
         return None
     least = np.sort(depths[usable])[-max(needed, len(usable) // 4)]

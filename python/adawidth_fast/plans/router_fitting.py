@@ -9,6 +9,7 @@ from .. import _core
 from .._util.arrays import Array, Floats, Ids, Rows
 from .._util.checks import Missing, checked_number, checked_widths, require, skips
 from .._util.qrels import Grades, Qrels, ndcg, positives
+from .._util.shortlists import padded_sample
 from ..contract import BaseStore, Plan, Queries, Space, Trees, on_host
 from .fitted import sample_for
 from .fixed import Exact, Prefix
@@ -142,7 +143,7 @@ def fit_trees(
         raise ValueError(f"mean_width={mean_width} and rho={rho} both set the budget; pass one")
 
     skip = skips(missing)
-    shortlists = host.shortlists(on_host(candidates), sample.vectors, skip)
+    shortlists = host.shortlists(padded_sample(on_host(candidates)), sample.vectors, skip)
 
     def ranked(plan: Plan, k: int) -> tuple[Floats, Rows]:
         return host.rerank_rows(sample, plan.program(host.traits, k, False), shortlists, k, skip)

@@ -52,8 +52,8 @@ class Snapshot(CpuBackend):
         planes = sketch.columns if sketch else ()
         in_memory = sum(self.columns[name].file is None for name in planes)
         stops = () if sketch or on_disk else prefix_stops(space.width)
-        rows = self.catalog.live
-        return Traits(space, rows, self.rows_written, sketch, in_memory, stops, on_disk)
+        counts = self.catalog.live, self.rows_written
+        return Traits(space, *counts, sketch, in_memory, stops, on_disk, ranks_newest_apart=True)
 
     def __reduce__(self) -> tuple[Any, tuple[Any, ...]]:
         return Snapshot, tuple(getattr(self, name) for name in _PARTS)
