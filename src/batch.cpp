@@ -13,10 +13,10 @@ void Batch::check(const Corpus& corpus) const {
 }
 
 void Batch::load(const Corpus& corpus, const Program& program, size_t first, size_t count,
-                 Query* const* out) const {
+                 Query* const* out, Fetches fetches) const {
   const bool cosine = corpus.metric == Metric::kCosine;
   for (size_t q = 0; q < count; ++q) out[q]->load(corpus, queries, first + q, prepared, cosine);
-  Query::rotate(out, count, program.least_width());
+  Query::rotate(out, count, program.least_width(), fetches);
   for (size_t q = 0; cosine && program.scores_whole_rows() && q < count; ++q) out[q]->normalise();
 }
 

@@ -21,7 +21,7 @@ struct Batch {
 
   // Loads up to kRotatedAtOnce queries from `first` on, ready for `program`.
   void load(const Corpus& corpus, const Program& program, size_t first, size_t count,
-            Query* const* out) const;
+            Query* const* out, Fetches fetches = {}) const;
 };
 
 struct Ranking {

@@ -21,6 +21,12 @@ struct ReflectionBlock {
   float mixing[kBlock][kBlock];  // [i][j]: how much of vector j to add per unit of x . vector i
 };
 
+// Lines that a rotation prefetches as it goes, since its own arithmetic leaves memory idle.
+struct Fetches {
+  const char* const* next = nullptr;
+  const char* const* end = nullptr;
+};
+
 // What is known of each candidate's score so far.
 struct Partials {
   float* sums;
@@ -89,7 +95,7 @@ struct Kernels {
 
   // Each of up to kRotatedAtOnce vectors holds `length` values, a multiple of kRun.
   void (*reflect)(const ReflectionBlock* blocks, size_t block_count, float* const* vectors,
-                  size_t count, size_t length);
+                  size_t count, size_t length, Fetches fetches);
 
   // Writes the positions that pass the gate.
   size_t (*reaching)(Partials partials, size_t count, Gate gate, uint32_t* positions);

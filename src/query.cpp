@@ -21,12 +21,13 @@ void Query::load(const Corpus& corpus, const Matrix& queries, size_t i, bool pre
   tails_.clear();
 }
 
-void Query::rotate(Query* const* queries, size_t count, size_t width) {
+void Query::rotate(Query* const* queries, size_t count, size_t width, Fetches fetches) {
   const Query& first = **queries;
   if (width <= first.rotated_) return;
   float* vectors[kRotatedAtOnce] = {};
   for (size_t q = 0; q < count; ++q) vectors[q] = queries[q]->values_.data();
-  const size_t done = first.corpus_->rotation->apply(vectors, count, first.rotated_, width);
+  const size_t done =
+      first.corpus_->rotation->apply(vectors, count, first.rotated_, width, fetches);
   for (size_t q = 0; q < count; ++q) queries[q]->rotated_ = done;
 }
 

@@ -22,7 +22,7 @@ class Query {
   void load(const Corpus& corpus, const Matrix& queries, size_t i, bool prepared, bool direction);
 
   // Rotates up to kRotatedAtOnce queries, no further than makes `width` coordinates final.
-  static void rotate(Query* const* queries, size_t count, size_t width);
+  static void rotate(Query* const* queries, size_t count, size_t width, Fetches fetches = {});
 
   // After a full rotation.
   void normalise();

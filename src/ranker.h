@@ -14,8 +14,8 @@ class Ranker {
   // Fill this, then call `start`.
   Shortlist& shortlist() { return shortlist_; }
 
-  // `query` must outlive the ranking, and be rotated to program.least_width(). Rows that score
-  // below `floor` are of no use. The stages before `first_stage` are left out.
+  // `query` must outlive the ranking, and be rotated to program.least_width() before a step. Rows
+  // that score below `floor` are of no use. The stages before `first_stage` are left out.
   void start(const Corpus& corpus, const Program& program, Query& query, size_t k, Trace* trace,
              float floor = kNoScore, size_t first_stage = 0);
 
@@ -26,6 +26,10 @@ class Ranker {
 
   // Does one round of reads, and returns whether there is another.
   bool step() { return step_in_stage() || turn_to_newest(); }
+  // Appends where the first round will read its first rows, if those are planes in memory.
+  void list_first_reads(std::vector<const char*>& lines) const {
+    shortlist_.list_reads(stage(), lines);
+  }
   // Starts fetching for the next round. Rankers that take turns thus overlap their waits.
   void expect();
 

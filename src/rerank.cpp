@@ -8,7 +8,7 @@
 namespace adawidth {
 namespace {
 
-// So many queries are rotated in a row, and then take turns at their stages.
+// At most so many queries take turns at their stages.
 constexpr size_t kTile = 16;
 constexpr size_t kLongestKept = 1 << 12;  // the shortlists whose scratch space a thread keeps
 
@@ -16,6 +16,7 @@ struct Scratch {
   Query queries[kTile];
   Ranker rankers[kTile];
   Trace traces[kTile];
+  std::vector<const char*> first_reads;
 };
 
 void check(const Corpus& corpus, const Batch& batch, const Matrix& candidates) {
@@ -28,12 +29,12 @@ void check(const Corpus& corpus, const Batch& batch, const Matrix& candidates) {
     throw std::invalid_argument("a shortlist holds at most 2147483647 candidates; split it");
 }
 
-// Calls use(scratch, first, count) for tiles of the queries.
+// Calls use(scratch, first, count) for tiles of at `most` so many queries.
 template <class Use>
-void each_tile(const Corpus& corpus, const Batch& batch, size_t depth, Use use) {
+void each_tile(const Corpus& corpus, const Batch& batch, size_t depth, size_t most, Use use) {
   const double each = corpus.plain ? corpus.width() / 16.0 : 10;
   const double nanoseconds = 300 + 2.0 * batch.queries.columns + depth * (5 + each);  // or more
-  const size_t tile = depth > kLongestKept ? 1 : kTile;
+  const size_t tile = depth > kLongestKept ? 1 : most;
   const auto run = [&](size_t begin, size_t end) {
     with_scratch<Scratch>(depth > kLongestKept, [&](Scratch& scratch) {
       for (size_t first = begin; first < end; first += tile)
@@ -49,7 +50,7 @@ template <class Use>
 void each_shortlist(const Corpus& corpus, const Batch& batch, const Candidates& candidates,
                     Use use) {
   const size_t depth = candidates.rows.columns;
-  each_tile(corpus, batch, depth, [&](Scratch& scratch, size_t first, size_t count) {
+  each_tile(corpus, batch, depth, kTile, [&](Scratch& scratch, size_t first, size_t count) {
     Shortlist& shortlist = scratch.rankers->shortlist();
     for (size_t i = first; i < first + count; ++i) {
       shortlist.start(corpus, depth, nullptr);
@@ -84,28 +85,31 @@ void rerank(const Corpus& corpus, const Program& program, const Batch& batch,
   if (out.k == 0) throw std::invalid_argument("k must be at least 1");
   const size_t depth = candidates.rows.columns;
   // A disk has room for many more reads at once than memory has.
-  const size_t together = corpus.bodies.file ? kTile : program.stages.size() > 1 ? 4 : 1;
-  each_tile(corpus, batch, depth, [&](Scratch& scratch, size_t first, size_t count) {
+  const size_t together = corpus.bodies.file ? kTile : kRotatedAtOnce;
+  const bool rotates = corpus.rotation && !batch.prepared;
+  each_tile(corpus, batch, depth, together, [&](Scratch& scratch, size_t first, size_t count) {
     Query* queries[kTile];
-    for (size_t q = 0; q < count; ++q) queries[q] = &scratch.queries[q];
-    for (size_t q = 0; q < count; q += kRotatedAtOnce)
-      batch.load(corpus, program, first + q, std::min(kRotatedAtOnce, count - q), queries + q);
-    for (size_t done = 0; done < count; done += together) {
-      const size_t size = std::min(together, count - done);
-      bool fell_back[kTile];
-      for (size_t q = 0; q < size; ++q) {
+    bool fell_back[kTile];
+    for (size_t group = 0; group < count; group += kRotatedAtOnce) {
+      const size_t size = std::min(kRotatedAtOnce, count - group);
+      std::vector<const char*>& reads = scratch.first_reads;
+      reads.clear();
+      for (size_t q = group; q < group + size; ++q) {
         Trace* trace = explain ? &(scratch.traces[q] = {}) : nullptr;
-        Shortlist& shortlist = scratch.rankers[q].shortlist();
-        shortlist.start(corpus, depth, trace);
-        shortlist.take(candidates.rows, first + done + q, candidates.skip_missing);
-        fell_back[q] =
-            scratch.rankers[q].start_whole_list(corpus, program, *queries[done + q], out.k, trace);
+        Ranker& ranker = scratch.rankers[q];
+        queries[q] = &scratch.queries[q];
+        ranker.shortlist().start(corpus, depth, trace);
+        ranker.shortlist().take(candidates.rows, first + q, candidates.skip_missing);
+        fell_back[q] = ranker.start_whole_list(corpus, program, *queries[q], out.k, trace);
+        if (rotates) ranker.list_first_reads(reads);
       }
-      take_turns(scratch.rankers, size);
-      for (size_t q = 0; q < size; ++q) {
-        out.write(first + done + q, scratch.rankers[q].best());
-        if (explain) explain(first + done + q, scratch.traces[q], fell_back[q]);
-      }
+      batch.load(corpus, program, first + group, size, queries + group,
+                 {reads.data(), reads.data() + reads.size()});
+    }
+    take_turns(scratch.rankers, count);
+    for (size_t q = 0; q < count; ++q) {
+      out.write(first + q, scratch.rankers[q].best());
+      if (explain) explain(first + q, scratch.traces[q], fell_back[q]);
     }
   });
 }

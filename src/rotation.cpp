@@ -67,12 +67,14 @@ Rotation::Rotation(const float* vectors, size_t count, size_t dim) : dim_(dim) {
   }
 }
 
-size_t Rotation::apply(float* const* vectors, size_t count, size_t done, size_t stop) const {
+size_t Rotation::apply(float* const* vectors, size_t count, size_t done, size_t stop,
+                       Fetches fetches) const {
   const auto blocks_for = [&](size_t width) {
     return std::min(blocks_.size(), round_up(width, kBlock) / kBlock);
   };
   const size_t first = blocks_for(done), last = blocks_for(stop), length = round_up(dim_, kRun);
-  if (first < last) kernels().reflect(&blocks_[first], last - first, vectors, count, length);
+  if (first < last)
+    kernels().reflect(&blocks_[first], last - first, vectors, count, length, fetches);
   return last == blocks_.size() ? dim_ : last * kBlock;
 }
 

@@ -18,7 +18,8 @@ class Rotation {
 
   // Makes coordinates [0, stop) of up to kRotatedAtOnce vectors final, given that [0, done) already
   // are, and returns how many now are. The vectors are zero-padded to a multiple of kRun.
-  size_t apply(float* const* vectors, size_t count, size_t done, size_t stop) const;
+  size_t apply(float* const* vectors, size_t count, size_t done, size_t stop,
+               Fetches fetches = {}) const;
 
  private:
   size_t dim_;

@@ -168,6 +168,16 @@ void Shortlist::expect(const Stage& stage) {
   reader_.expect_rows(list, whole ? 0 : reached_, stage.stop, whole);
 }
 
+void Shortlist::list_reads(const Stage& stage, std::vector<const char*>& lines) const {
+  if (stage.source != Source::kSketch) return;
+  const Column& column = corpus_->planes[first_plane(stage.stop)];
+  if (column.file) return;
+  constexpr size_t kMostRows = 512;  // about as many as one rotation has time for
+  const size_t before = lines.size(), count = std::min(size_, kMostRows);
+  lines.resize(before + count);
+  for (size_t i = 0; i < count; ++i) lines[before + i] = column.at(rows_[i]);
+}
+
 const float* Shortlist::scores(const Query& query, size_t width, bool divide) {
   float* scores = divide ? values_.data() : sums_.data();
   if (divide) {

@@ -44,6 +44,7 @@ class Shortlist {
 
   // Starts fetching what a stage will read, so that other work can overlap the wait.
   void expect(const Stage& stage);
+  void list_reads(const Stage& stage, std::vector<const char*>& lines) const;
 
  private:
   size_t first_plane(size_t stop) const { return stop == 1 ? 0 : std::max<size_t>(reached_, 1); }

@@ -8,6 +8,7 @@ namespace adawidth {
 namespace {
 
 constexpr size_t kUnitWords = kUnitBytes / 4;
+constexpr size_t kLinesAhead = 80;  // of scattered rows, which keeps the memory system full
 
 // words[w] gets word w of each of kLanes rows, where row_at(r) points to 32 bytes of row r.
 template <class RowAt>
@@ -70,13 +71,19 @@ __attribute__((flatten)) void add_plane_of(PlaneShape shape, const QueryPlane& g
                                            const char* const* rows, size_t count, Partials out) {
   const QueryPlane query = given;  // a copy cannot alias the sums, so it stays in registers
   const int32_t middles = ((1 << kBits) - 1) * (128 * query.high_total + query.low_total);
-  const size_t ahead = shape.bytes > 2 * kLine ? 48 : 112;
-  const auto fetch = [&](size_t begin, size_t end) {
-    for (size_t i = begin; i < end && i < count; ++i) prefetch(rows[i], shape.bytes);
+  const size_t ahead = kLinesAhead * kLine / round_up(shape.bytes, kLine);
+  for (size_t i = 0; i < ahead && i < count; ++i) prefetch(rows[i], shape.bytes);
+  // Each word starts a read or two further on, since a block's reads at once would stall the
+  // arithmetic. A unit is half a line, so it fetches that line for half of a block's rows.
+  const auto fetch = [&](size_t block, size_t offset, size_t word) {
+    const auto of_half = [&](size_t half) {
+      const size_t later = block + ahead + half * kLanes / 2 + word;
+      if (word < kLanes / 2 && later < count) prefetch(rows[later] + offset, 1);
+    };
+    of_half(offset / kUnitBytes % 2);
+    if (shape.bytes == kUnitBytes) of_half(1);
   };
-  fetch(0, ahead);
   for (size_t i = 0; i < count; i += kLanes) {
-    fetch(i + ahead, i + ahead + kLanes);
     CodeSums<kBits> high, low;
     Ints total{};
     Words words[kUnitWords];
@@ -85,6 +92,7 @@ __attribute__((flatten)) void add_plane_of(PlaneShape shape, const QueryPlane& g
       load_unit([&](size_t r) { return rows[i + r] + offset; }, words);
 #pragma GCC unroll 8
       for (size_t w = 0; w < kUnitWords; ++w) {
+        fetch(i, offset, w);
         high.add(words[w], query.high + (offset + 4 * w) * (8 / kBits));
         if (kHasLow) low.add(words[w], query.low + (offset + 4 * w) * (8 / kBits));
       }

@@ -9,16 +9,19 @@ namespace {
 
 template <size_t kCount>
 void reflect_together(const ReflectionBlock* blocks, size_t block_count, float* const* vectors,
-                      size_t length) {
+                      size_t length, Fetches& pending) {
   constexpr size_t kAtOnce = kCount > 1 ? 4 : kBlock;  // reflections whose sums fit the registers
   float* x[kCount];
   for (size_t q = 0; q < kCount; ++q) x[q] = vectors[q];
+  Fetches fetches = pending;  // a copy stays in registers
 
   for (const ReflectionBlock* block = blocks; block < blocks + block_count; ++block) {
     const auto each_run = [&](auto visit) {
       const char* halves = block->halves;
-      for (size_t run = block->start; run < length; run += kRun, halves += 2 * kBlock * kRun)
+      for (size_t run = block->start; run < length; run += kRun, halves += 2 * kBlock * kRun) {
+        if (fetches.next != fetches.end) __builtin_prefetch(*fetches.next++);
         visit(run, halves);
+      }
     };
     const auto reflection = [](const char* halves, size_t j, size_t lane) {
       return load_halves(halves + 2 * (j * kRun + lane));
@@ -80,14 +83,16 @@ void reflect_together(const ReflectionBlock* blocks, size_t block_count, float* 
         store(x[i / kVectors] + run + i % kVectors * kLanes, values[i / kVectors][i % kVectors]);
     });
   }
+  pending = fetches;
 }
 
 void reflect(const ReflectionBlock* blocks, size_t block_count, float* const* vectors, size_t count,
-             size_t length) {
+             size_t length, Fetches fetches) {
   constexpr size_t kMost = kLanes == 16 ? kRotatedAtOnce : 2;  // whose runs fit the registers
   for (; count >= kMost; count -= kMost, vectors += kMost)
-    reflect_together<kMost>(blocks, block_count, vectors, length);
-  for (; count; --count, ++vectors) reflect_together<1>(blocks, block_count, vectors, length);
+    reflect_together<kMost>(blocks, block_count, vectors, length, fetches);
+  for (; count; --count, ++vectors)
+    reflect_together<1>(blocks, block_count, vectors, length, fetches);
 }
 
 }  // namespace

@@ -60,6 +60,7 @@ inline float largest_lane(Floats values) {
 
 inline void prefetch(const char* from, size_t bytes) {
   for (size_t at = 0; at < bytes; at += kLine) __builtin_prefetch(from + at);
+  asm volatile("");  // or GCC finds that a lambda which only prefetches does nothing, and drops it
 }
 
 }  // namespace
