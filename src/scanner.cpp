@@ -26,6 +26,13 @@ size_t Scanner::row_at(size_t place) const {
   return filter_->allowed ? size_t(filter_->allowed[chunk_.begin + place]) : chunk_.begin + place;
 }
 
+// Or that of the next row which the filter allows.
+size_t Scanner::place_of(int64_t row) const {
+  if (!filter_->allowed) return row - chunk_.begin;
+  const int64_t* begin = filter_->allowed + chunk_.begin;
+  return std::lower_bound(begin, begin + chunk_.size(), row) - begin;
+}
+
 ScanPlane Scanner::locate(size_t plane, Aligned<const char*>& addresses) const {
   const Column& column = corpus_->planes[plane];
   const PlaneShape& shape = corpus_->sketch->shape(plane);
@@ -56,26 +63,32 @@ void Scanner::scan() {
                  tile_.data());
 }
 
-inline void Scanner::admit(size_t place, const std::vector<int64_t>& excluded,
-                           Shortlist& shortlist) const {
-  const size_t row = row_at(place);
-  if (!corpus_->is_removed(row) &&
-      !std::binary_search(excluded.begin(), excluded.end(), int64_t(row)))
-    shortlist.push(uint32_t(row));
-}
-
-void Scanner::take_hits(size_t n, const std::vector<int64_t>& excluded,
-                        Shortlist& shortlist) const {
+void Scanner::take_marked(uint64_t* marks, const std::vector<int64_t>& excluded,
+                          Shortlist& shortlist) const {
   shortlist.start(*corpus_, 64 * words_, nullptr);
+  if (chunk_.size() == 0) return;
+  const int64_t first = row_at(0), last = row_at(chunk_.size() - 1);
+  auto row = std::lower_bound(excluded.begin(), excluded.end(), first);
+  for (; row != excluded.end() && *row <= last; ++row) {
+    const size_t place = place_of(*row);
+    if (row_at(place) == size_t(*row)) marks[place / 64] &= ~(uint64_t{1} << place % 64);
+  }
   uint32_t* places = shortlist.positions();
-  size_t count = kernels().set_bits(&hits_[n * stride_], words_, places);
+  size_t count = kernels().set_bits(marks, words_, places);
   while (count && places[count - 1] >= chunk_.size()) --count;
-  for (size_t i = 0; i < count; ++i) admit(places[i], excluded, shortlist);
+  if (!filter_->allowed && !corpus_->removed) return shortlist.push(places, count, uint32_t(first));
+  for (size_t i = 0; i < count; ++i)
+    if (const size_t row = row_at(places[i]); !corpus_->is_removed(row))
+      shortlist.push(uint32_t(row));
 }
 
-void Scanner::take_all(const std::vector<int64_t>& excluded, Shortlist& shortlist) const {
-  shortlist.start(*corpus_, chunk_.size(), nullptr);
-  for (size_t place = 0; place < chunk_.size(); ++place) admit(place, excluded, shortlist);
+void Scanner::take_hits(size_t n, const std::vector<int64_t>& excluded, Shortlist& shortlist) {
+  take_marked(&hits_[n * stride_], excluded, shortlist);
+}
+
+void Scanner::take_all(const std::vector<int64_t>& excluded, Shortlist& shortlist) {
+  everyone_.assign(stride_, ~uint64_t{0});
+  take_marked(everyone_.data(), excluded, shortlist);
 }
 
 }  // namespace adawidth

@@ -24,12 +24,14 @@ class Scanner {
 
   // Fills `shortlist` with the rows that the scan marked for the n-th query added, or with all the
   // chunk's rows. It leaves out the removed ones, and those in `excluded`, which is ascending.
-  void take_hits(size_t n, const std::vector<int64_t>& excluded, Shortlist& shortlist) const;
-  void take_all(const std::vector<int64_t>& excluded, Shortlist& shortlist) const;
+  void take_hits(size_t n, const std::vector<int64_t>& excluded, Shortlist& shortlist);
+  void take_all(const std::vector<int64_t>& excluded, Shortlist& shortlist);
 
  private:
   size_t row_at(size_t place) const;
-  void admit(size_t place, const std::vector<int64_t>& excluded, Shortlist& shortlist) const;
+  size_t place_of(int64_t row) const;
+  void take_marked(uint64_t* marks, const std::vector<int64_t>& excluded,
+                   Shortlist& shortlist) const;
   ScanPlane locate(size_t plane, Aligned<const char*>& addresses) const;
 
   const Corpus* corpus_ = nullptr;
@@ -40,7 +42,7 @@ class Scanner {
   std::vector<ScanQuery> queries_;
   std::vector<ScanPlane> planes_;
   std::vector<Aligned<const char*>> addresses_;
-  Aligned<uint64_t> hits_;
+  Aligned<uint64_t> hits_, everyone_;
   Aligned<char> tile_;
 };
 

@@ -245,8 +245,11 @@ void Pass::sweep(const Chunk* parts, size_t part_count, Hunt* const* hunts, size
 
 void Pass::finish_scouted(Hunt& hunt, Ranker& ranker) {
   ranker.shortlist().start(corpus_, hunt.best.size(), nullptr);
-  for (size_t i = 0; i < hunt.best.size(); ++i)
+  for (size_t i = 0; i < hunt.best.size(); ++i) {
     ranker.shortlist().push(row_of(hunt.best.hits()[i]));
+    hunt.excluded.push_back(row_of(hunt.best.hits()[i]));  // so that it is not finished twice
+  }
+  std::sort(hunt.excluded.begin(), hunt.excluded.end());
   hunt.best.reset(k_);
   hunt.floor = kNoScore;
   rank_survivors(hunt, ranker, 0);
@@ -288,12 +291,17 @@ void Pass::run_task(Chunk chunk, Hunt* const* hunts, size_t count, Worker& worke
 // thin out as the thresholds rise, so fewer planes are tried again each time the rows seen double.
 void Pass::adapt(size_t scanned, double share_of_hits, Chunk chunk, size_t queries) {
   const bool can_deepen = program_.stages[scanned + 1].source == Source::kSketch;
-  // About where the hits cost as much as scanning the next plane would.
-  const double costly_share = queries > 4 ? 0.12 : 0.3;
-  if (share_of_hits > costly_share && can_deepen) {
+  // About where the hits cost as much as scanning a stage's last plane would. A batch pays for
+  // each code, and one query for each byte.
+  const auto costly_share = [&](size_t stage) {
+    const size_t codes = corpus_.sketch->shape(program_.stages[stage].stop - 1).slots();
+    return queries > 4 ? std::min(codes / 1024.0, 0.25) : 0.3;
+  };
+  if (can_deepen && share_of_hits > costly_share(scanned + 1)) {
     scanned_stage_ = scanned + 1;
     deepened_at_ = chunk.end;
-  } else if (share_of_hits < costly_share / 4 && scanned > 0 && chunk.end >= 2 * deepened_at_) {
+  } else if (scanned > 0 && share_of_hits < costly_share(scanned) / 4 &&
+             chunk.end >= 2 * deepened_at_) {
     scanned_stage_ = scanned - 1;
   }
 }

@@ -18,6 +18,11 @@ class Shortlist {
   // skipped or thrown as std::out_of_range. `columns`, if given, receives where each came from.
   void take(const Matrix& candidates, size_t i, bool skip_missing, uint32_t* columns = nullptr);
   void push(uint32_t row) { rows_[size_++] = row; }
+  void push(const uint32_t* places, size_t count, uint32_t first_row) {
+    std::transform(places, places + count, &rows_[size_],
+                   [=](uint32_t at) { return first_row + at; });
+    size_ += count;
+  }
   // Moves the rows from `first` on to `later`, before any is read.
   void set_aside(size_t first, std::vector<uint32_t>& later);
 
