@@ -377,6 +377,24 @@ const TopK& Pass::finish_pool(Hunt& hunt, Worker& worker, size_t query) const {
   return worker.ranker.best();
 }
 
+// Narrows two copies of a filter, to the rows before `first` and to the rest. `listed` holds the
+// rest if the filter had no list.
+void split_rows(const Corpus& corpus, size_t first, Filter& before, Filter& rest,
+                std::vector<int64_t>& listed) {
+  if (before.allowed) {
+    const int64_t* end = before.allowed + before.allowed_count;
+    rest.allowed = std::lower_bound(before.allowed, end, int64_t(first));
+    rest.allowed_count = end - rest.allowed;
+    before.allowed_count -= rest.allowed_count;
+  } else {
+    listed.resize(corpus.size - first);
+    std::iota(listed.begin(), listed.end(), first);
+    rest.allowed = listed.data();
+    rest.allowed_count = listed.size();
+    before.stop = first;
+  }
+}
+
 }  // namespace
 
 void search(const Corpus& corpus, const Program& program, const Batch& batch, const Filter& filter,
@@ -385,25 +403,14 @@ void search(const Corpus& corpus, const Program& program, const Batch& batch, co
   const bool has_margin = program.stages[0].rule == Rule::kMargin;
   if (has_margin && (!program.otherwise || program.otherwise->stages[0].rule == Rule::kMargin))
     throw std::invalid_argument("a search with a margin needs an exact plan to fall back on");
+  std::vector<int64_t> new_rows;
   Filter older = filter, newer = filter;
-  older.stop = program.first_new_row(corpus);
-  std::vector<int64_t> new_rows(filter.allowed ? 0 : corpus.size - older.stop);
-  std::iota(new_rows.begin(), new_rows.end(), older.stop);
-  if (!filter.allowed) {
-    newer.allowed = new_rows.data();
-    newer.allowed_count = new_rows.size();
-  } else {
-    const int64_t* end = filter.allowed + filter.allowed_count;
-    newer.allowed =
-        program.newest ? std::lower_bound(filter.allowed, end, int64_t(older.stop)) : end;
-    newer.allowed_count = end - newer.allowed;
-    older.allowed_count -= newer.allowed_count;
-  }
+  if (program.newest) split_rows(corpus, program.first_new_row(corpus), older, newer, new_rows);
   Pass pass(corpus, program, batch, older, out.k);
   pass.run([&](size_t i, Hunt& hunt, Worker& worker) {
     out.write(i, has_margin ? pass.finish_pool(hunt, worker, i) : hunt.best);
   });
-  if (newer.allowed_count == 0) return;
+  if (!program.newest || newer.allowed_count == 0) return;
   Pass rest(corpus, *program.otherwise, batch, newer, out.k);
   rest.add_to(out);
   rest.run([&](size_t i, Hunt& hunt, Worker&) { out.write(i, hunt.best); });
