@@ -1,5 +1,7 @@
 """The user's DDL and migrations go through, and searches stay right or name the remedy."""
 
+from enum import Enum
+
 import chunks
 import numpy as np
 import pytest
@@ -271,3 +273,87 @@ def test_an_old_snapshot_leaves_no_trust_in_the_sessions_plans(conn, connect):
     assert not chunks.scans(reader)  # planned now, while its snapshot still shows the triggers
     reader.execute("COMMIT")
     assert_right(reader, indexed=False)
+
+
+@pytest.mark.parametrize("last", ["another", "the first"])
+def test_a_write_by_another_trigger_keeps_its_prefix(conn, last):
+    chunks.create(conn, FEW)
+    chunks.install(conn)
+    wanted = UNSEEN[0] if last == "another" else FEW[2]
+    conn.execute(
+        f"""CREATE FUNCTION meddle() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN
+        UPDATE chunks SET embedding = '{text(wanted)}' WHERE id = 2; RETURN NULL; END$$;
+        CREATE TRIGGER meddle AFTER UPDATE ON chunks FOR EACH ROW WHEN (NEW.id = 1)
+        EXECUTE FUNCTION meddle()"""
+    )
+    conn.execute("UPDATE chunks SET embedding = %s WHERE id IN (1, 2)", [text(-wanted)])
+    assert chunks.call(conn, wanted)[0] == 2 and not chunks.scans(conn)
+
+
+def test_a_row_written_twice_in_a_transaction_has_one_prefix(conn):
+    chunks.create(conn, FEW)
+    chunks.install(conn)
+    with conn.transaction():
+        for vector in UNSEEN[0], None, UNSEEN[1], UNSEEN[2]:
+            conn.execute("UPDATE chunks SET embedding = %s WHERE id < 3", [text(vector)])
+        conn.execute("DELETE FROM chunks WHERE id = 1")
+    assert chunks.stale_prefixes(conn) == 0
+    assert_right(conn, indexed=True)
+
+
+def test_a_key_that_is_unique_only_in_part_loses_no_row(conn):
+    chunks.create(conn, FEW)
+    chunks.install(conn)
+    conn.execute(
+        """CREATE UNIQUE INDEX ON chunks (id) WHERE tenant >= 0;
+        ALTER TABLE chunks DROP CONSTRAINT chunks_pkey;
+        UPDATE chunks SET tenant = -1 WHERE id = 7"""
+    )
+    conn.execute("INSERT INTO chunks VALUES (7, 0, %s)", [text(UNSEEN[0])])
+    conn.execute("DELETE FROM chunks WHERE tenant < 0")
+    assert chunks.call(conn, UNSEEN[0])[0] == 7
+
+
+@pytest.mark.parametrize("base", ["text", "bigint"])
+@pytest.mark.parametrize("passes", [0, 1, 2])
+def test_a_key_may_be_of_a_domain(conn, base, passes):
+    chunks.create(conn, FEW)
+    conn.execute(f"CREATE DOMAIN k AS {base}; ALTER TABLE chunks ALTER id TYPE k")
+    assert int(chunks.install(conn, passes=passes).search(FEW[5]).ids[0]) == 5
+    assert not chunks.scans(conn)
+
+
+@pytest.mark.parametrize("tuned", [False, True])
+def test_a_worker_with_prepared_statements_follows_a_widened_key(conn, connect, tuned):
+    chunks.create(conn, FEW)
+    index, worker = chunks.install(conn), TwoPass.open(connect(), "chunks")
+
+    def search():
+        for where in [None, {"tenant": 5}] * 7:
+            assert worker.search(FEW[5], where=where).ids[0] == 5
+
+    search()
+    conn.execute("ALTER TABLE chunks ALTER id TYPE bigint")
+    if tuned:
+        index.tune(queries=TUNING)
+    search()
+
+
+def test_tune_follows_another_model_in_a_column_without_a_dimension(conn):
+    chunks.create(conn, FEW, "vector")
+    index = chunks.install(conn)
+    conn.execute("UPDATE chunks SET embedding = subvector(embedding, 1, 32)")
+    index.tune()
+    assert index.search(FEW[5, :32]).ids[0] == 5
+
+
+def test_filters_from_any_collection_match_and_unknown_ones_are_refused(conn):
+    chunks.create(conn, FEW)
+    conn.execute("ALTER TABLE chunks ALTER tenant TYPE text, ADD meta jsonb")
+    index = chunks.install(conn, passes=0)
+    for tenants in {"5": 0}.keys(), map(str, [5]), Enum("Tenant", {"acme": "5"}).acme:
+        assert set(index.search(FEW[0], 3, where={"tenant": tenants}).ids) == {5, 105, 205}
+    with pytest.raises(TypeError, match="which has no text"):
+        index.search(FEW[0], where={"tenant": object()})
+    with pytest.raises(ValueError, match="cannot be applied"):
+        index.search(FEW[0], where={"meta": {"tags": {"$contains": "a"}}})

@@ -164,6 +164,25 @@ def test_pg_read_all_data_reads_no_prefix_of_a_hidden_row(conn, connect, new_rol
     assert readable_secrets(connect(auditor)) == set()
 
 
+def test_a_grant_of_all_functions_shows_no_hidden_prefix(conn, connect, new_role):
+    reader = new_role()
+    chunks.create(conn, FEW)
+    chunks.install(conn)
+    conn.execute(
+        f"""GRANT SELECT ON chunks TO {reader};
+        GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA app TO {reader};
+        ALTER TABLE chunks ENABLE ROW LEVEL SECURITY; CREATE POLICY own ON chunks USING (id < 3)"""
+    )
+    reading = connect(reader)
+    reading.execute(
+        f"""CREATE TEMP TABLE log (seen int);
+        CREATE FUNCTION pg_temp.look() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN
+        NEW.seen := (SELECT count(prefix) FROM {chunks.schema(conn)}.prefixes); RETURN NEW; END$$;
+        CREATE TRIGGER look BEFORE INSERT ON log FOR EACH ROW EXECUTE FUNCTION pg_temp.look()"""
+    )
+    assert chunks.one(reading, "INSERT INTO log VALUES (0) RETURNING seen") == 3
+
+
 def test_two_passes_need_the_right_to_create_a_schema(conn, connect, owner, caplog):
     conn.execute(f"REVOKE CREATE ON DATABASE {conn.info.dbname} FROM {owner}")
     owning = connect(owner)

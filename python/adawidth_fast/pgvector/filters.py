@@ -1,13 +1,16 @@
 """Turns a filter into an SQL condition, on the server, so that every client has the same rules."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from enum import Enum
+from ipaddress import IPv4Network, IPv6Network
 from typing import Any
 
 from .table import Table, literal
 
 # LangChain's and MongoDB's. Taken for keys of a document, they would match nothing.
-_OPERATORS = r'"\$(eq|ne|gte?|lte?|n?in|between|exists|i?like|and|or|not)": '
+# The exceptions are keys that JSON Schema and MongoDB's exports put in documents.
+_OPERATORS = r'"\$(?!(ref|id|schema|defs|oid|date|number\w+)")[[:alpha:]]\w*": '
 RULES = "give each column a value or a list; objects are for json columns, and hold no $operators"
 
 
@@ -42,8 +45,15 @@ def as_json(where: Mapping[str, object]) -> str:
 
 def _plain(value: Any) -> object:
     """Dates, decimals and the like go as text, which takes the column's type."""
-    if isinstance(value, set | frozenset | range):
-        return list(value)
-    if isinstance(value, bytes):
+    if isinstance(value, Enum):
+        return value.value
+    if isinstance(value, bytes | bytearray | memoryview):
         return "\\x" + value.hex()
-    return value.tolist() if hasattr(value, "tolist") else getattr(value, "obj", str(value))
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, Iterable) and not isinstance(value, IPv4Network | IPv6Network):
+        return dict(value) if isinstance(value, Mapping) else list(value)
+    has_text = any("__str__" in vars(kind) for kind in type(value).__mro__[:-1])
+    if not (has_text or hasattr(value, "obj")):
+        raise TypeError(f"where holds {value!r:.80}, which has no text; {RULES}")
+    return getattr(value, "obj", str(value))

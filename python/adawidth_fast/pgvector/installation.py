@@ -3,6 +3,7 @@
 import json
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import partial
 
 from ..adapter import Adapter
 from . import legacy, prefixes
@@ -50,13 +51,20 @@ class Installation:
         part = self.trusted("search")
         return bool(part and part.record.table == table and part.record.plan is not legacy.UNKNOWN)
 
-    def describe(self) -> Table:
-        """The table as it is now, which a migration may have changed."""
+    def describe(self, by_rows: bool = False) -> Table:
+        """The table as it is now, which a migration may have changed. With `by_rows`, a column
+        that declares no dimension takes that of its rows, if none has the old one any more."""
         was, keys = self.record.table, unique_keys(self.session, self.relation)
         renamed = [name for name in keys if keys[name][0] == was.key_number]
         key = renamed[0] if renamed and was.key not in keys else was.key
         dim = None if was.dim_declared else was.dim
-        return describe(self.session, self.relation, self.column, key, was.metric, dim)
+        now = partial(describe, self.session, self.relation, self.column, key, was.metric)
+        table = now(dim)
+        if by_rows and not table.dim_declared:
+            has_old = f"SELECT bool_or({table.names.has_dim}) FROM {table.names.table}"
+            if self.session.value(has_old) is False:
+                return now(None)
+        return table
 
     def adapter(self, *, only_given: bool) -> Adapter | None:
         """The one that install was given, or else the one that it fitted."""

@@ -67,10 +67,10 @@ def must_be_unlogged(record: Record) -> str:
 def create(session: Session, record: Record, layout: Layout) -> None:
     """An empty table. It depends on nothing of the user's, whose DDL would then be refused."""
     table, n, follow = record.table, record.table.names, record.table.part("follow")
-    # Whoever may run the triggers' function is the table's writer. It gets its body later.
+    # Whoever owns the triggers' function is the table's writer. It gets its body later.
     session.run(function(f"{follow}() RETURNS trigger", f"{record.label}\nBEGIN END"))
     follow_oid = session.value("SELECT $1::regproc::oid", follow)
-    writer = f"pg_catalog.has_function_privilege({follow_oid}::oid, 'EXECUTE')"
+    writer = f"pg_catalog.has_function_privilege({follow_oid}::oid, 'EXECUTE WITH GRANT OPTION')"
     reader = f"{n.oid_now} = {n.oid}"
     for number in table.column_number, table.key_number:
         reader += f" AND has_column_privilege({n.oid}, {number}::int2, 'SELECT')"

@@ -32,23 +32,26 @@ class Searcher:
         with suppress(ValueError):  # what is left of a dropped column can still be uninstalled
             table = found.describe()
             if found.serves(table):
-                self._call = f"SELECT id, score FROM {table.part('search')}($1, $2::integer)"
+                key = statements.returned_key(table, "id")
+                self._call = f"SELECT {key}, score FROM {table.part('search')}($1, $2::integer)"
         self.record = Record(table, plan=SearchPlan(k=record.plan.k, reason=STALE))
         with suppress(errors.ProgrammingError, errors.NotSupportedError):
             tests = prefixes.is_ours(record), statements.is_current(record)
             if self._call and all(self._session.fetch(f"SELECT {test}")[0][0] for test in tests):
                 self.record = replace(record, table=table)
         self._expiry = time.monotonic() + _FRESH_SECONDS
+        self.is_outdated = False
         self._route = lru_cache(1000)(self._compose)
 
     def is_expired(self, where: Where | None) -> bool:
         """It remembers the plan, and how many rows each filter keeps, for a few seconds."""
-        return (where is not None or not self._call) and time.monotonic() > self._expiry
+        remembers = where is not None or not self._call
+        return self.is_outdated or (remembers and time.monotonic() > self._expiry)
 
     def search(self, query: Floats, k: int, where: Where | None) -> Rows:
         session, record = self._session, self.record
         if record.plan.reason == STALE:
-            warnings.warn(STALE, stacklevel=3)
+            warnings.warn(STALE, stacklevel=4)
         if where is None and self._call:
             binary = record.table.names.has_integer_key  # quicker, where a loader is certain
             return session.cursor.execute(self._call, (query, k), binary=binary).fetchall()

@@ -3,7 +3,7 @@
 from . import prefixes, triggers
 from .plan import MAX_EF_SEARCH
 from .record import Record
-from .table import Table, literal, oid_of
+from .table import Table, literal, oid_of, quoted
 
 _SCANS = "pg_catalog.pg_stat_get_xact_numscans"
 # Higher is nearer. pgvector gives NaN for a zero vector's cosine, or on overflow.
@@ -53,8 +53,14 @@ def index_was_used(record: Record) -> str:
 
 def exact(table: Table, condition: str, k: object = "$2") -> str:
     n, score = table.names, _SCORES[table.metric].format(_distance(table, table.names.row_vector))
-    return f"""SELECT {n.row_key}, {score} FROM {n.table} WHERE {n.usable} AND ({condition}\n)
-        ORDER BY 2 DESC, 1 LIMIT {k}"""
+    return f"""SELECT {returned_key(table, n.row_key)}, {score} FROM {n.table}
+        WHERE {n.usable} AND ({condition}\n) ORDER BY 2 DESC, 1 LIMIT {k}"""
+
+
+def returned_key(table: Table, key: str) -> str:
+    """Without its domain, if it has one. A prepared statement cannot change the type that it
+    returns, so the type's name goes in its text, and another type makes another statement."""
+    return f"coalesce({key}, NULL) AS {quoted(table.key_type)}"
 
 
 def matching_rows(table: Table, condition: str) -> str:
@@ -73,7 +79,8 @@ def indexed(record: Record, condition: str, rows: object) -> str:
     if record.plan.passes == 3:  # the spare places are for near-ties that fp16 rounding swaps
         passes += " ORDER BY rough, key LIMIT $2 + 2 + $2 / 10"
     # A writer with an old snapshot can leave a prefix behind, whose key is later used again.
-    return f"""SELECT {"DISTINCT" if record.layout else ""} key, {last_score(record)}
+    key = returned_key(record.table, "key")
+    return f"""SELECT {"DISTINCT" if record.layout else ""} {key}, {last_score(record)}
         FROM ({passes}) pass WHERE listed >= {length} AND {is_current(record)}
         AND {index_was_used(record)} ORDER BY 2 DESC, 1 LIMIT $2"""
 

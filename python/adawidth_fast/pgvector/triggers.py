@@ -58,17 +58,22 @@ def _function(record: Record, same_columns: str) -> str:
 
     Whatever can go wrong does so in the first block, which notes a gap and lets the write through.
     That only rehearses the changes, as making them there would cost a transaction id for each row.
+
+    A write made by another trigger can be followed before the write that it came after. So where
+    that may be, only the old vector's own prefix goes. One too many costs a search nothing.
     """
     table, n = record.table, record.table.names
+    of_old_key = f"{n.prefixes} WHERE content = old_key AND kind = 'prefix'"
     old, new = f"OLD.{n.column}", f"NEW.{n.column}"
     gap = f"SELECT ARRAY['gap', SQLSTATE] WHERE NOT EXISTS ({note(table, 'gap')})"
     body = f"""{record.label}
-    DECLARE old_key text; new_row text[]; notes text[]; unused text;
+    DECLARE old_key text; old_prefix text; new_row text[]; notes text[]; unused text;
     BEGIN
         BEGIN
             IF NOT {is_ours(record)} THEN RETURN NULL; END IF;
             IF ({same_columns} AND EXISTS (SELECT FROM pg_index WHERE indrelid = TG_RELID
                 AND indkey::text = '{table.key_number}' AND indisunique AND indimmediate
+                AND indisvalid AND indpred IS NULL
             )) IS NOT TRUE THEN RAISE 'the table has changed'; END IF;
             old_key := OLD.{n.key}::text;
             IF old_key = NEW.{n.key}::text COLLATE "default" AND coalesce(
@@ -76,6 +81,13 @@ def _function(record: Record, same_columns: str) -> str:
             ) THEN RETURN NULL; END IF;
             IF {n.pgv}.vector_dims({new}) = {table.dim} THEN
                 new_row := {fields(record, f"NEW.{n.key}", new)};
+            END IF;
+            IF old_key IS NOT NULL AND (pg_trigger_depth() > 1
+                OR EXISTS (SELECT FROM {of_old_key} AND age(xmin) <= 0)) THEN
+                old_prefix := '';
+                IF {n.pgv}.vector_dims({old}) = {table.dim} THEN
+                    old_prefix := {n.schema}.prefix({old}::{n.pgv}.vector)::text;
+                END IF;
             END IF;
             DELETE FROM {n.prefixes} WHERE content = unused;
             {put(table, "SELECT new_row WHERE false")} INTO unused;
@@ -97,8 +109,11 @@ def _function(record: Record, same_columns: str) -> str:
             EXCEPTION WHEN lock_not_available OR object_in_use THEN
                 DELETE FROM {n.prefixes} WHERE kind = 'prefix';
             END;
+        ELSIF old_prefix IS NOT NULL THEN
+            DELETE FROM {of_old_key}
+                AND ctid = (SELECT ctid FROM {of_old_key} AND prefix::text = old_prefix LIMIT 1);
         ELSIF TG_OP <> 'INSERT' THEN
-            DELETE FROM {n.prefixes} WHERE content = old_key AND kind = 'prefix';
+            DELETE FROM {of_old_key};
         END IF;
         {put(table, "SELECT new_row WHERE new_row IS NOT NULL")} INTO unused;
         RETURN NULL;

@@ -6,8 +6,9 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 from psycopg import errors
+from psycopg.pq import TransactionStatus
 
-from .._util.arrays import is_tensor, to_tensor
+from .._util.arrays import Floats, is_tensor, to_tensor
 from .._util.checks import Metric, check_metric, whole_number
 from ..adapter import Adapter
 from ..contract import Result
@@ -17,10 +18,16 @@ from .plan import MAX_K, Options, Passes, SearchPlan
 from .record import Record
 from .search_function import REMEDY
 from .searcher import Searcher, Where
-from .session import Connection, Session
+from .session import Connection, Rows, Session
 from .table import TableName, check_maintainable, describe, find_relation
 
-_MISSING = errors.UndefinedTable, errors.UndefinedColumn, errors.UndefinedFunction
+# What a migration can cause.
+_MISSING = (
+    errors.UndefinedTable,
+    errors.UndefinedColumn,
+    errors.UndefinedFunction,
+    errors.FeatureNotSupported,
+)
 
 
 class TwoPass:
@@ -111,15 +118,14 @@ class TwoPass:
         with self._turn, self._session.borrowed():
             if self._searcher.is_expired(where):
                 self._look_again()
-            searcher, table = self._searcher, self._searcher.record.table
-            queries = table.checked(query, "query")
+            queries = self._searcher.record.table.checked(query, "query")
             try:
                 batch = queries if queries.ndim == 2 else [queries]
-                found = [searcher.search(one, k, where) for one in batch]
+                found = [self._search_one(one, k, where) for one in batch]
             except _MISSING as error:
                 problem = (error.diag.message_primary or "").removesuffix(f"; {REMEDY}")
                 raise type(error)(f"{problem}; {REMEDY}") from error
-        whole = table.names.has_integer_key
+        whole = self._searcher.record.table.names.has_integer_key
         padding = (-1 if whole else None, -np.inf)
         places = [place for rows in found for place in rows + [padding] * (k - len(rows))]
         scores = np.array([score for _, score in places], np.float32)
@@ -149,7 +155,7 @@ class TwoPass:
         with self._turn, self._session.maintaining(self._searcher.record.table.oid, memory):
             found = self._look_again()
             check_maintainable(self._session, found.relation)
-            table, adapter = found.describe(), found.adapter(only_given=True)
+            table, adapter = found.describe(by_rows=True), found.adapter(only_given=True)
             if table.dim != found.record.table.dim:  # these were for another model
                 adapter, changes["width"] = None, None
             options = found.record.options._replace(**changes).checked(table.dim)
@@ -165,6 +171,16 @@ class TwoPass:
     def __repr__(self) -> str:
         table = self._searcher.record.table
         return f"TwoPass({table.name}.{table.column}, {table.metric}: {self.plan})"
+
+    def _search_one(self, query: Floats, k: int, where: Where | None) -> Rows:
+        try:
+            return self._searcher.search(query, k, where)
+        except errors.FeatureNotSupported:  # a prepared statement, whose key has changed its type
+            self._searcher.is_outdated = True
+            if self._session.conn.info.transaction_status == TransactionStatus.INERROR:
+                raise
+            self._look_again()
+            return self._searcher.search(query, k, where)
 
     def _look_again(self) -> Installation:
         """Another client may have tuned, or a migration renamed the table or the column."""
