@@ -4,7 +4,7 @@ python benchmarks/pgvector_data.py wordllama LINES.txt OUT.npz --rows 200000
 python benchmarks/pgvector_data.py widen LINES.txt OUT.npz --rows 50000 --minilm MINILM.npz
 
 LINES.txt has one distinct text a line. MINILM.npz embeds its first lines as docs, and the lines
-after those as train_queries and then test_queries.
+after those as train_queries and then test_queries. Needs `pip install wordllama`.
 """
 
 import argparse
