@@ -62,10 +62,6 @@ class Sketch:
         return {f"plane:{number}": plane.bytes for number, plane in enumerate(self.planes)}
 
     @property
-    def scout_column(self) -> str:
-        return list(self.columns)[SCOUT]
-
-    @property
     def chain_columns(self) -> list[str]:
         """In the order that a candidate meets them."""
         return list(self.columns)[SCOUT + 1 :]
